@@ -3,6 +3,7 @@ package harness
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -47,7 +48,7 @@ func Require(t testing.TB, tools ...string) {
 // Missing skips the test for want of something that CI installs.
 func Missing(t testing.TB, what string) {
 	t.Helper()
-	if noSkip() {
+	if os.Getenv("BVISOR_TEST_NO_SKIP") != "" {
 		t.Fatalf("%s is not installed", what)
 	}
 	t.Skipf("%s is not installed", what)
@@ -88,8 +89,9 @@ func Dir(t testing.TB) string {
 	if Setting() == "" {
 		t.Fatal("TestMain must call harness.Main")
 	}
-	dir, err := os.MkdirTemp(filepath.Join(os.Getenv(envScratch), Setting()), "d")
-	if err != nil {
+	// Names of one length keep sizes and columns comparable between two runs.
+	dir := filepath.Join(os.Getenv(envScratch), Setting(), strings.ToLower(rand.Text()[:10]))
+	if err := os.Mkdir(dir, 0o755); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {

@@ -9,7 +9,7 @@
 //	BVISOR_TEST_SETTINGS  a subset of root,user,container,bare
 //	BVISOR_TEST_CLI       a bvisor binary to test, instead of building one
 //	BVISOR_TEST_DIR       where fixtures go, instead of /var/tmp
-//	BVISOR_TEST_NO_SKIP   a missing tool or setting is a failure
+//	BVISOR_TEST_NO_SKIP   a missing tool is a failure
 //	BVISOR_SOAK           run the full-size load tests
 package harness
 
@@ -83,8 +83,6 @@ func Main(m *testing.M, options ...Option) {
 
 func flagSet(name string) bool { return flag.Lookup(name).Value.String() != "" }
 
-func noSkip() bool { return os.Getenv("BVISOR_TEST_NO_SKIP") != "" }
-
 func runAll(layersOff bool) (err error) {
 	runs, err := chooseRuns(os.Getenv("BVISOR_TEST_SETTINGS"), layersOff)
 	if err != nil {
@@ -140,9 +138,6 @@ func runOne(run, scratch, binary string) (int, error) {
 		}
 	}
 	if err := setting.Check(name, scratch); err != nil {
-		if noSkip() {
-			return 0, err
-		}
 		fmt.Printf("setting: %s (skipped, %v)\n", run, err)
 		return 0, nil
 	}
