@@ -1,0 +1,206 @@
+package network
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The supervisor does not see close, so it looks in /proc for the sockets that
+// guests still hold: when the answer matters, when its tables have doubled, and
+// on a timer while it has handles.
+const (
+	firstSweep = 50 * time.Millisecond
+	// slowestSweep is the period that the timer backs off to.
+	slowestSweep = 4 * time.Second
+	// flightTime is how long a socket that no guest holds is kept while some
+	// descriptor is on its way through a unix socket.
+	flightTime = 10 * time.Second
+
+	minSweepHandles = 64
+	minSweepSockets = 1024
+)
+
+type sweeper struct {
+	timer  *time.Timer
+	period time.Duration // 0 while the timer is off
+	// handles and sockets are the counts after the last sweep.
+	handles, sockets int
+}
+
+// A holder is a descriptor of a guest.
+type holder struct{ tid, fd int }
+
+func (h holder) path(dir string) string {
+	return "/proc/" + strconv.Itoa(h.tid) + "/" + dir + "/" + strconv.Itoa(h.fd)
+}
+
+// inode returns that of the socket behind the descriptor, or 0. It reads the
+// link, since a stat could wait on some other file's filesystem.
+func (h holder) inode() uint64 {
+	var buf [32]byte
+	n, err := unix.Readlink(h.path("fd"), buf[:])
+	if err != nil {
+		return 0
+	}
+	digits, _ := strings.CutPrefix(string(buf[:n]), "socket:[")
+	ino, _ := strconv.ParseUint(strings.TrimSuffix(digits, "]"), 10, 64)
+	return ino
+}
+
+func (h holder) flags() int { return procField(h.path("fdinfo"), "flags:", 8) }
+
+// procField returns a number from a file of /proc, or 0.
+func procField(path, label string, base int) int {
+	text, _ := os.ReadFile(path)
+	_, rest, _ := strings.Cut(string(text), "\n"+label)
+	value, _, _ := strings.Cut(rest, "\n")
+	n, _ := strconv.ParseInt(strings.TrimSpace(value), base, 64)
+	return int(n)
+}
+
+// isHeld reports whether a guest still has a socket that the Stack has a handle
+// to. If none has, the socket is forgotten.
+func (s *Stack) isHeld(k *socket) bool {
+	if k.fd >= 0 && k.holder.inode() != k.ino {
+		s.sweep()
+	}
+	return k.fd >= 0
+}
+
+// makeRoom comes before a guest gets another socket.
+func (s *Stack) makeRoom() unix.Errno {
+	// A connection or a listener needs one more handle than its socket.
+	const limit = maxHandles - 8
+	if s.handles >= min(limit, max(minSweepHandles, 2*s.sweeper.handles)) ||
+		len(s.sockets) >= min(maxSockets, max(minSweepSockets, 2*s.sweeper.sockets)) {
+		s.sweep()
+	}
+	if s.handles >= limit || len(s.sockets) >= maxSockets {
+		return unix.ENFILE
+	}
+	return 0
+}
+
+// scan adds to held a holder for each of the guests' sockets. It reports
+// whether it could see them all.
+func (s *Stack) scan(held map[uint64]holder) bool {
+	complete := true
+	for _, tid := range s.host.Driver.Tasks() {
+		dir, err := os.Open("/proc/" + strconv.Itoa(tid) + "/fd")
+		if err != nil {
+			// A thread that is exiting has a directory that only root can open.
+			gone := errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ESRCH)
+			complete = complete && gone
+			continue
+		}
+		names, _ := dir.Readdirnames(-1)
+		_ = dir.Close()
+		for _, name := range names {
+			fd, _ := strconv.Atoi(name)
+			if ino := (holder{tid, fd}).inode(); ino != 0 {
+				held[ino] = holder{tid, fd}
+			}
+		}
+	}
+	return complete
+}
+
+// sweep forgets the sockets that guests have closed.
+func (s *Stack) sweep() {
+	held := map[uint64]holder{}
+	if !s.scan(held) {
+		return
+	}
+	lost := s.lostSockets(held)
+	if len(lost) > 0 {
+		// A socket can pass the scan by, in a fork, a dup or a message. Asking
+		// about messages between two scans leaves it no gap.
+		inFlight := s.anyInFlight(held)
+		if !s.scan(held) {
+			return
+		}
+		// An outbound connection stays on record for as long as it exists, so
+		// that hiding it does not save it from Revoke.
+		alive, err := s.poller.survivors()
+		for _, k := range s.lostSockets(held) {
+			hidden := k.route != nil && k.fd < 0 && (err != nil || alive[k.ino])
+			if !hidden && (!inFlight || time.Since(k.missing) > flightTime) {
+				s.forget(k)
+			}
+		}
+		s.host.Driver.Wake()
+	}
+	s.sweeper.handles, s.sweeper.sockets = s.handles, len(s.sockets)
+}
+
+func (s *Stack) lostSockets(held map[uint64]holder) (lost []*socket) {
+	now := time.Now()
+	for ino, k := range s.sockets {
+		if h, ok := held[ino]; ok || k.own {
+			k.holder, k.missing = h, time.Time{}
+			continue
+		}
+		if k.missing.IsZero() {
+			k.missing = now
+		}
+		lost = append(lost, k)
+	}
+	return lost
+}
+
+func (s *Stack) anyInFlight(held map[uint64]holder) bool {
+	for ino, h := range held {
+		if k := s.sockets[ino]; (k == nil || k.family == unix.AF_UNIX) && procField(h.path("fdinfo"), "scm_fds:", 10) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// sweepSoon starts the timer, or ends its back-off.
+func (s *Stack) sweepSoon() {
+	if s.sweeper.period != firstSweep {
+		s.sweepAfter(firstSweep)
+	}
+}
+
+func (s *Stack) sweepAfter(period time.Duration) {
+	s.sweeper.stop()
+	s.sweeper.period, s.sweeper.timer = period, time.AfterFunc(period, func() { s.post(s.sweepOnTimer) })
+}
+
+// sweepOnTimer is what resets the waiting clients of a listener that was
+// closed, and what frees an idle sandbox's handles.
+func (s *Stack) sweepOnTimer() {
+	suspect, watching := false, false
+	for _, k := range s.sockets {
+		if k.fd < 0 || k.own {
+			continue
+		}
+		watching = true
+		suspect = suspect || k.holder.inode() != k.ino
+		if len(k.expected) > 0 {
+			s.isListening(k)
+		}
+	}
+	if suspect {
+		s.sweep()
+	}
+	if !watching {
+		s.sweeper.period = 0
+		return
+	}
+	s.sweepAfter(min(2*max(s.sweeper.period, firstSweep), slowestSweep))
+}
+
+func (w *sweeper) stop() {
+	if w.timer != nil {
+		w.timer.Stop()
+	}
+}
