@@ -1,0 +1,98 @@
+package initproc
+
+import (
+	"syscall"
+	"unsafe"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+)
+
+// maxStoreTries bounds how often a sweep by another process may snatch the new store.
+const maxStoreTries = 8
+
+// makeStore creates the store and locks it, which tells sweepers that it is in use.
+func (t *tracer) makeStore() (fd int, errno syscall.Errno) {
+	for range maxStoreTries {
+		err := syscall.Mkdir(t.setup.Store, 0o700)
+		if err != nil {
+			return -1, errnoOf(err)
+		}
+		t.storeMade = true
+		if fd, err = syscall.Open(t.setup.Store, syscall.O_DIRECTORY|syscall.O_NOFOLLOW|syscall.O_CLOEXEC, 0); err != nil {
+			continue
+		}
+		if syscall.Flock(fd, syscall.LOCK_EX) == nil && syscall.Access(t.setup.Store, 0) == nil {
+			return fd, 0
+		}
+		_ = syscall.Close(fd)
+	}
+	return -1, syscall.EBUSY
+}
+
+// shutDown kills every guest, removes what the sandbox made, and exits.
+func (t *tracer) shutDown() {
+	for tid := range t.tasks {
+		_ = syscall.Kill(tid, syscall.SIGKILL)
+	}
+	t.cloning = 0
+	t.dropStrays()
+	for {
+		var status syscall.WaitStatus
+		tid, err := syscall.Wait4(-1, &status, syscall.WALL, nil)
+		if err == syscall.ECHILD {
+			break
+		}
+		if err == nil && !status.Exited() && !status.Signaled() { // born meanwhile
+			_ = syscall.Kill(tid, syscall.SIGKILL)
+		}
+	}
+	for leftover := range t.leftovers {
+		remove(leftover)
+	}
+	if t.storeMade {
+		removeTree(atFDCWD, t.setup.Store)
+	}
+	_, _ = sys(syscall.SYS_EXIT_GROUP, 0)
+}
+
+func remove(l initwire.Leftover) {
+	const ipcRmid = 0
+	switch l.Kind {
+	case initwire.LeftoverDir:
+		// A cgroup stays busy for a moment after its last task has been reaped.
+		for try := 0; try < 100 && syscall.Rmdir(l.Path) == syscall.EBUSY; try++ {
+			_ = syscall.Nanosleep(&syscall.Timespec{Nsec: 5e6}, nil)
+		}
+	case initwire.LeftoverShm:
+		_, _ = sys(syscall.SYS_SHMCTL, uintptr(l.ID), ipcRmid, 0)
+	case initwire.LeftoverSem:
+		_, _ = sys(syscall.SYS_SEMCTL, uintptr(l.ID), 0, ipcRmid)
+	case initwire.LeftoverMsg:
+		_, _ = sys(syscall.SYS_MSGCTL, uintptr(l.ID), ipcRmid, 0)
+	}
+}
+
+// removeTree removes a directory of the store. Only the supervisor makes names there, two
+// levels deep at most.
+func removeTree(parent int, name string) {
+	dir, err := syscall.Openat(parent, name, syscall.O_DIRECTORY|syscall.O_NOFOLLOW|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	buf := make([]byte, 16<<10)
+	for {
+		n, _ := syscall.ReadDirent(dir, buf)
+		if n <= 0 {
+			break
+		}
+		_, _, names := syscall.ParseDirent(buf[:n], -1, nil)
+		for _, entry := range names {
+			if syscall.Unlinkat(dir, entry) == syscall.EISDIR {
+				removeTree(dir, entry)
+			}
+		}
+	}
+	_ = syscall.Close(dir)
+	const atRemoveDir = 0x200
+	_, _, _ = syscall.Syscall(syscall.SYS_UNLINKAT, uintptr(parent), uintptr(unsafe.Pointer(cString(name))), atRemoveDir)
+}

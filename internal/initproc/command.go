@@ -1,0 +1,87 @@
+package initproc
+
+import (
+	"syscall"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+)
+
+// command is one Spawn and everything descended from it.
+type command struct {
+	id     uint64
+	stdio  []int
+	script *script // what its first process runs; nil once that has exec'd
+	stack  uintptr
+	killed bool
+}
+
+func (t *tracer) spawn(r *initwire.Spawn) {
+	if len(t.link.fds) < 3 { // the kernel drops descriptors that init has no room for
+		closeAll(t.link.fds)
+		t.link.fds = nil
+		t.link.send(initwire.Event{Kind: initwire.Spawned, Value: r.Command, Errno: uint32(syscall.EMFILE)})
+		return
+	}
+	s := new(script)
+	c := &command{id: r.Command, stdio: t.link.fds[:3], script: s, stack: s.stack()}
+	t.link.fds = t.link.fds[3:]
+
+	s.must(syscall.SYS_RT_SIGACTION, uintptr(syscall.SIGCHLD), ref(s, new(sigaction)), 0, sigsetSize)
+	s.must(syscall.SYS_SETSID)
+	for i, fd := range c.stdio {
+		s.must(syscall.SYS_DUP3, uintptr(fd), uintptr(i), 0)
+	}
+	s.must(sysCloseRange, 3, ^uintptr(0)>>32, 0)
+	if r.Terminal >= 0 {
+		s.must(syscall.SYS_IOCTL, uintptr(r.Terminal), syscall.TIOCSCTTY, 0)
+	}
+	s.must(syscall.SYS_RT_SIGPROCMASK, sigSetMask, ref(s, new(uint64)), 0, sigsetSize)
+	s.must(syscall.SYS_EXECVE, ref(s, cString(r.Path)), s.vector(r.Args), s.vector(r.Env))
+
+	if t.launcher.queue = append(t.launcher.queue, c); len(t.launcher.queue) == 1 {
+		t.launcher.cloneNext()
+	}
+}
+
+// cloneNext has the launcher clone the command at the head of the queue.
+func (l *launcher) cloneNext() {
+	c := l.queue[0]
+	l.clone.onZero, l.clone.args[1] = c.script.steps[0], c.stack
+	l.openGate()
+}
+
+// launched reports the outcome of the launcher's clone, and returns the command it was for.
+func (t *tracer) launched(tid int, errno syscall.Errno) *command {
+	l := &t.launcher
+	c := l.queue[0]
+	l.queue[0], l.queue = nil, l.queue[1:]
+	closeAll(c.stdio)
+	t.link.send(initwire.Event{Kind: initwire.Spawned, Tid: int32(tid), Value: c.id, Errno: uint32(errno)})
+	if len(l.queue) > 0 {
+		l.cloneNext()
+	}
+	return c
+}
+
+func (t *tracer) killCommand(id uint64) {
+	for _, c := range t.launcher.queue {
+		c.killed = c.killed || c.id == id
+	}
+	for tid, task := range t.tasks {
+		if task.command.id == id {
+			task.command.killed = true
+			_ = syscall.Kill(tid, syscall.SIGKILL)
+		}
+	}
+}
+
+func (t *tracer) signal(r *initwire.Signal) {
+	if t.tasks[r.Pid] == nil || r.Pid == t.launcher.pid {
+		return
+	}
+	target := r.Pid
+	if group, err := syscall.Getpgid(r.Pid); r.Group && err == nil && group != syscall.Getpgrp() {
+		target = -group
+	}
+	_ = syscall.Kill(target, r.Signal)
+}

@@ -1,0 +1,276 @@
+package initproc
+
+import (
+	"syscall"
+	"unsafe"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+)
+
+// launcher is the confined process from which every command is cloned.
+//
+// It enters the namespaces (as their PID 1), drops privilege and installs Landlock and the
+// filter once, so that a command inherits all of them for the price of a clone. It shares
+// init's memory and descriptors; a guest can neither signal nor inspect it.
+type launcher struct {
+	pid    int
+	script *script
+	gate   int   // eventfd: one write lets it take one more turn
+	clone  *step // its onZero is the next command's script
+	queue  []*command
+}
+
+const (
+	ownNamespaces = syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC | syscall.CLONE_NEWUTS | syscall.CLONE_NEWNET
+
+	traceOptions = syscall.PTRACE_O_TRACECLONE | syscall.PTRACE_O_TRACEFORK | syscall.PTRACE_O_TRACEVFORK |
+		syscall.PTRACE_O_TRACEEXEC | syscall.PTRACE_O_TRACESYSGOOD | ptraceOTraceSeccomp | ptraceOExitKill
+
+	seccompSetModeFilter    = 1
+	seccompNewListener      = 1 << 3
+	seccompWaitKillableRecv = 1 << 5
+
+	lastSignal     = 64
+	lastCapability = 63
+)
+
+// start makes the store and the launcher, and reports Ready or Failed.
+func (t *tracer) start(setup *initwire.Setup) {
+	t.setup = setup
+	store, errno := t.makeStore()
+	if errno != 0 {
+		t.fail(initwire.StageStore, errno)
+	}
+	choices := []uintptr{0}
+	if setup.Namespaces {
+		choices = []uintptr{ownNamespaces, ownNamespaces | syscall.CLONE_NEWUSER, 0}
+		if setup.SwitchUser {
+			choices = []uintptr{ownNamespaces, 0}
+		}
+	}
+	var stage initwire.Stage
+	for _, namespaces := range choices {
+		ready := initwire.Event{Kind: initwire.Ready, Errno: uint32(errno)}
+		var fds []int
+		if fds, stage, errno = t.launch(namespaces); errno != 0 {
+			continue
+		}
+		if ready.Tid = int32(t.launcher.pid); namespaces != 0 {
+			ready.Value, ready.Errno = 1, 0
+		}
+		t.link.send(ready, append([]int{fds[0], store}, fds[1:]...)...)
+		closeAll(fds)
+		return
+	}
+	t.fail(stage, errno)
+}
+
+func (t *tracer) fail(stage initwire.Stage, errno syscall.Errno) {
+	t.link.send(initwire.Event{Kind: initwire.Failed, Value: uint64(stage), Errno: uint32(errno)})
+	t.shutDown()
+}
+
+// launch tries to start the launcher in the given namespaces. It returns the listener,
+// followed by the sockets that the supervisor asked for.
+func (t *tracer) launch(namespaces uintptr) (fds []int, stage initwire.Stage, errno syscall.Errno) {
+	gate, errno := sys(syscall.SYS_EVENTFD2, 0, syscall.O_CLOEXEC)
+	if errno != 0 {
+		return nil, initwire.StageLauncher, errno
+	}
+	s := &script{stage: initwire.StageLauncher}
+	l := &t.launcher
+	*l = launcher{script: s, gate: int(gate)}
+	s.must(syscall.SYS_PRCTL, syscall.PR_SET_PDEATHSIG, uintptr(syscall.SIGKILL))
+	birth := &step{nr: syscall.SYS_CLONE, onZero: s.steps[0]}
+	birth.args[0] = syscall.CLONE_VM | syscall.CLONE_FILES | uintptr(syscall.SIGCHLD) | namespaces
+	birth.args[1] = s.stack()
+
+	l.addTurn()
+	addSignalReset(s)
+	var sockets []*step
+	if namespaces != 0 {
+		sockets = t.addNamespaceSetup(s)
+	}
+	t.addPrivilegeDrop(s)
+	listener, errno := t.addConfinement(s, namespaces != 0)
+	if errno != 0 {
+		return nil, initwire.StageLandlock, errno
+	}
+	l.addServeLoop()
+
+	// The launcher must never run one of Go's signal handlers.
+	blocked, saved := ref(s, new(^uint64(0))), ref(s, new(uint64))
+	_, _ = sys(syscall.SYS_RT_SIGPROCMASK, sigSetMask, blocked, saved, sigsetSize)
+	runSteps(birth)
+	_, _ = sys(syscall.SYS_RT_SIGPROCMASK, sigSetMask, saved, 0, sigsetSize)
+	if birth.result < 0 {
+		_ = syscall.Close(l.gate)
+		return nil, initwire.StageLauncher, syscall.Errno(-birth.result)
+	}
+	l.pid = int(birth.result)
+	if stage, errno = l.admit(namespaces); errno != 0 {
+		_ = syscall.Close(l.gate)
+		return nil, stage, errno
+	}
+	fds = []int{int(listener.result)}
+	if namespaces != 0 {
+		raiseLoopback(int(sockets[0].result))
+		for _, socket := range sockets[1:] {
+			fds = append(fds, int(socket.result))
+		}
+	}
+	t.tasks[l.pid] = &task{tid: l.pid, space: new(addressSpace), command: new(command)}
+	return fds, 0, 0
+}
+
+// admit traces the new launcher and waits for it to finish confining itself.
+func (l *launcher) admit(namespaces uintptr) (initwire.Stage, syscall.Errno) {
+	stage, errno := initwire.StageTrace, ptrace(ptraceSeize, l.pid, traceOptions)
+	if errno == 0 && namespaces&syscall.CLONE_NEWUSER != 0 {
+		stage, errno = initwire.StageNamespaces, mapOwnIDs(l.pid)
+	}
+	if errno != 0 {
+		_ = syscall.Kill(l.pid, syscall.SIGKILL)
+	}
+	l.openGate()
+	var status syscall.WaitStatus
+	for {
+		if _, err := syscall.Wait4(l.pid, &status, syscall.WALL, nil); err == syscall.EINTR {
+			continue
+		}
+		if !status.Stopped() {
+			break
+		}
+		_ = ptrace(syscall.PTRACE_CONT, l.pid, 0)
+		if status.TrapCause() == ptraceEventSeccomp {
+			return 0, 0
+		}
+	}
+	l.pid = 0
+	if errno == 0 {
+		stage, errno = l.script.failure()
+	}
+	if errno == 0 {
+		stage, errno = initwire.StageLauncher, syscall.ECHILD
+	}
+	return stage, errno
+}
+
+func (l *launcher) addTurn() *step {
+	return l.script.must(syscall.SYS_READ, uintptr(l.gate), ref(l.script, new(uint64)), 8)
+}
+
+func (l *launcher) openGate() { _, _ = syscall.Write(l.gate, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
+
+// addServeLoop ends the script: tell init that confinement is done, then clone on demand.
+func (l *launcher) addServeLoop() {
+	l.script.try(syscall.SYS_EXECVE, 0, 0, 0) // fails, but stops in the tracer first
+	turn := l.addTurn()
+	l.clone = l.script.must(syscall.SYS_CLONE, syscall.CLONE_VM|uintptr(syscall.SIGCHLD))
+	l.clone.onPositive = turn
+	// A failed clone makes no event, so stop in the tracer to say so.
+	l.clone.onError = &step{nr: syscall.SYS_EXECVE, onError: turn}
+}
+
+// addSignalReset gives commands default signal actions, whatever the embedder ignores.
+func addSignalReset(s *script) {
+	standard := ref(s, new(sigaction))
+	for sig := uintptr(1); sig <= lastSignal; sig++ {
+		s.try(syscall.SYS_RT_SIGACTION, sig, standard, 0, sigsetSize)
+	}
+	// The launcher adopts orphans, and ignoring SIGCHLD reaps them.
+	s.must(syscall.SYS_RT_SIGACTION, uintptr(syscall.SIGCHLD), ref(s, &sigaction{handler: sigIgn}), 0, sigsetSize)
+	s.must(syscall.SYS_PRCTL, prSetChildSubreaper, 1)
+	s.must(syscall.SYS_PRCTL, syscall.PR_SET_NAME, ref(s, cString("bvisor-launcher")))
+	s.must(syscall.SYS_UMASK, 0o022)
+}
+
+// addNamespaceSetup returns the steps that make a socket: init's own, then Setup.Sockets.
+func (t *tracer) addNamespaceSetup(s *script) (sockets []*step) {
+	s.stage = initwire.StageNamespaces
+	// This also proves that the namespaces grant something: on some systems they do not.
+	s.must(syscall.SYS_SETHOSTNAME, ref(s, cString(t.setup.Hostname)), uintptr(len(t.setup.Hostname)))
+	for _, kind := range append([][3]uint32{{syscall.AF_INET, syscall.SOCK_DGRAM, 0}}, t.setup.Sockets...) {
+		sockets = append(sockets,
+			s.must(syscall.SYS_SOCKET, uintptr(kind[0]), uintptr(kind[1])|syscall.SOCK_CLOEXEC, uintptr(kind[2])))
+	}
+	return sockets
+}
+
+func (t *tracer) addPrivilegeDrop(s *script) {
+	s.stage = initwire.StageCredentials
+	// A core dump is written by the kernel, past the filter. Only a limit of exactly 1 also
+	// stops one that is piped to a handler.
+	s.try(syscall.SYS_PRLIMIT64, 0, syscall.RLIMIT_CORE, ref(s, &syscall.Rlimit{Cur: 1, Max: 1}), 0)
+	if size := t.setup.MaxFileSize; size != 0 {
+		// This fails only if the limit is lower already.
+		s.try(syscall.SYS_PRLIMIT64, 0, syscall.RLIMIT_FSIZE, ref(s, &syscall.Rlimit{Cur: size, Max: size}), 0)
+	}
+	// The bounding set needs CAP_SETPCAP; without it no_new_privs alone keeps the sets empty.
+	for capability := uintptr(0); capability <= lastCapability; capability++ {
+		s.try(syscall.SYS_PRCTL, syscall.PR_CAPBSET_DROP, capability)
+	}
+	if t.setup.SwitchUser {
+		groups := append(t.setup.Groups, 0)
+		uid, gid := uintptr(t.setup.UID), uintptr(t.setup.GID)
+		s.must(syscall.SYS_SETGROUPS, uintptr(len(groups)-1), ref(s, &groups[0]))
+		s.must(syscall.SYS_SETRESGID, gid, gid, gid)
+		s.must(syscall.SYS_SETRESUID, uid, uid, uid)
+	}
+	const capabilityVersion3 = 0x20080522
+	s.must(syscall.SYS_CAPSET, ref(s, &[2]uint32{capabilityVersion3}), ref(s, new([6]uint32)))
+	s.must(syscall.SYS_PRCTL, prSetNoNewPrivs, 1)
+}
+
+// addConfinement returns the step whose result is the listener.
+func (t *tracer) addConfinement(s *script, inNamespaces bool) (*step, syscall.Errno) {
+	if t.setup.Landlock[0] != 0 {
+		s.stage = initwire.StageLandlock
+		// A ruleset with no rules denies every right that it handles.
+		ruleset, errno := sys(sysLandlockCreateRuleset, ref(s, &t.setup.Landlock), unsafe.Sizeof(t.setup.Landlock), 0)
+		if errno != 0 {
+			return nil, errno
+		}
+		s.must(sysLandlockRestrictSelf, ruleset, 0)
+		s.must(syscall.SYS_CLOSE, ruleset)
+	}
+	s.stage = initwire.StageFilter
+	code := t.setup.Filter
+	if inNamespaces {
+		code = t.setup.NSFilter
+	}
+	t.filter = unsafe.Slice((*syscall.SockFilter)(unsafe.Pointer(&code[0])), len(code)/syscall.SizeofSockFilter)
+	program := &syscall.SockFprog{Len: uint16(len(t.filter)), Filter: &t.filter[0]}
+	return s.must(sysSeccomp, seccompSetModeFilter,
+		seccompNewListener|seccompWaitKillableRecv, ref(s, program)), 0
+}
+
+// mapOwnIDs lets the guests keep the caller's ids inside the user namespace.
+func mapOwnIDs(pid int) syscall.Errno {
+	same := func(id int) string { return itoa(id) + " " + itoa(id) + " 1" }
+	for _, file := range [][2]string{
+		{"uid_map", same(syscall.Geteuid())}, {"setgroups", "deny"}, {"gid_map", same(syscall.Getegid())},
+	} {
+		if errno := writeFile(procPath(pid, file[0]), file[1]); errno != 0 {
+			return errno
+		}
+	}
+	return 0
+}
+
+// raiseLoopback brings up lo in the socket's network namespace, and closes the socket.
+func raiseLoopback(socket int) {
+	request := &struct {
+		name  [syscall.IFNAMSIZ]byte
+		flags uint16
+		_     [22]byte
+	}{name: [syscall.IFNAMSIZ]byte{'l', 'o'}, flags: syscall.IFF_UP}
+	_, _ = sys(syscall.SYS_IOCTL, uintptr(socket), syscall.SIOCSIFFLAGS, addr(request))
+	_ = syscall.Close(socket)
+}
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		_ = syscall.Close(fd)
+	}
+}

@@ -1,0 +1,116 @@
+// Package initproc is a sandbox's init: the process that starts, traces and finally kills
+// the guests, and removes what they leave.
+//
+// Init is the embedding program run again. This package's init function takes the process
+// over and never returns. It may import only syscall, unsafe and initwire: Go then runs it
+// before any package that needs os, and so before any code of the embedder's.
+//
+// Everything happens on the main thread, because ptrace binds tracees to one thread.
+package initproc
+
+import (
+	"syscall"
+	"unsafe"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+)
+
+func init() {
+	if v, _ := syscall.Getenv(initwire.EnvVar); v == "1" {
+		run()
+	}
+}
+
+// tracer is all of init's state.
+type tracer struct {
+	link      link
+	setup     *initwire.Setup
+	storeMade bool
+	leftovers map[initwire.Leftover]bool
+
+	launcher launcher
+	filter   []syscall.SockFilter
+
+	tasks   map[int]*task
+	strays  map[int]syscall.WaitStatus // tasks that reported before their parent's fork event
+	zombies map[int]bool               // ended, but perhaps not yet waited for
+	cloning int                        // tasks inside clone
+	tickets uint64
+}
+
+func run() {
+	t := &tracer{
+		tasks:     map[int]*task{},
+		strays:    map[int]syscall.WaitStatus{},
+		zombies:   map[int]bool{},
+		leftovers: map[initwire.Leftover]bool{},
+	}
+	t.link.hangUp = t.shutDown
+	_, _ = sys(sysCloseRange, initwire.SocketFD+1, ^uintptr(0)>>32, 0)
+	_, _ = sys(syscall.SYS_PRCTL, syscall.PR_SET_NAME, addr(cString("bvisor-init")))
+	_, _ = sys(syscall.SYS_PRCTL, prSetChildSubreaper, 1)
+	syscall.Umask(0)
+	bell := installBell()
+
+	t.start(t.link.await().(*initwire.Setup))
+	for {
+		// Sending an event can buffer requests, so look there before sleeping.
+		for r := t.link.next(); r != nil; r = t.link.next() {
+			t.serve(r)
+		}
+		fds := [2]pollFd{{fd: initwire.SocketFD, events: pollIn}, {fd: int32(bell), events: pollIn}}
+		poll(fds[:])
+		if fds[0].revents != 0 {
+			t.link.fill()
+		}
+		if fds[1].revents != 0 {
+			var count [8]byte
+			_, _ = syscall.Read(bell, count[:])
+			t.collect()
+		}
+	}
+}
+
+func (t *tracer) serve(request initwire.Request) {
+	switch r := request.(type) {
+	case *initwire.Spawn:
+		t.spawn(r)
+	case *initwire.ExecPlan:
+		t.applyPlan(r)
+	case *initwire.Signal:
+		t.signal(r)
+	case *initwire.KillCommand:
+		t.killCommand(r.Command)
+	case *initwire.Interrupt:
+		t.interrupt(r)
+	case *initwire.Leftover:
+		key := *r
+		key.Withdraw = false
+		if r.Withdraw {
+			delete(t.leftovers, key)
+		} else {
+			t.leftovers[key] = true
+		}
+	}
+}
+
+// bellFD is the eventfd that ringBell writes to.
+var bellFD uintptr
+
+// ringBell is a signal handler, in assembly.
+func ringBell()
+
+// ringBellAddress returns the machine address of ringBell.
+func ringBellAddress() uintptr
+
+// installBell returns a descriptor that becomes readable on SIGCHLD. A signalfd would not
+// do: the Go runtime's other threads keep SIGCHLD unblocked and would swallow it.
+func installBell() int {
+	bellFD, _ = sys(syscall.SYS_EVENTFD2, 0, syscall.O_CLOEXEC|syscall.O_NONBLOCK)
+	action := new(sigaction)
+	keep(action)
+	_, _ = sys(syscall.SYS_RT_SIGACTION, uintptr(syscall.SIGCHLD), 0, uintptr(unsafe.Pointer(action)), sigsetSize)
+	action.handler = ringBellAddress()
+	_, _ = sys(syscall.SYS_RT_SIGACTION, uintptr(syscall.SIGCHLD), uintptr(unsafe.Pointer(action)), 0, sigsetSize)
+	return int(bellFD)
+}

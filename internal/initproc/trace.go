@@ -1,0 +1,209 @@
+package initproc
+
+import (
+	"syscall"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+)
+
+// task is one traced thread.
+type task struct {
+	tid     int
+	thread  bool // not the leader of its process
+	command *command
+	space   *addressSpace
+
+	cloning    bool
+	cloneFlags uint64
+	exec       *execution
+
+	// interruptedIn is one more than the number of a call that the supervisor has chosen to
+	// interrupt, as the kernel would a blocking one; otherwise zero.
+	interruptedIn int
+	restart       restartState
+}
+
+// maxReportsPerTurn keeps busy guests from starving the supervisor's requests.
+const maxReportsPerTurn = 256
+
+// collect handles the state changes that tasks have to report.
+func (t *tracer) collect() {
+	for range maxReportsPerTurn {
+		var status syscall.WaitStatus
+		var usage syscall.Rusage
+		tid, _ := syscall.Wait4(-1, &status, syscall.WALL|syscall.WNOHANG, &usage)
+		if tid <= 0 {
+			return
+		}
+		t.report(tid, status, &usage)
+	}
+	_ = syscall.Kill(syscall.Getpid(), syscall.SIGCHLD)
+}
+
+func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusage) {
+	task := t.tasks[tid]
+	if task == nil {
+		t.strays[tid] = status
+		t.dropStrays()
+		return
+	}
+	cause := int(status >> 16)
+	forked := cause == syscall.PTRACE_EVENT_FORK || cause == syscall.PTRACE_EVENT_VFORK || cause == syscall.PTRACE_EVENT_CLONE
+	if !forked {
+		t.endClone(task)
+	}
+	switch sig := syscall.Signal(status >> 8 & 0xff); {
+	case status.Exited() || status.Signaled():
+		t.exited(task, status, usage)
+	case forked:
+		t.forked(task)
+	case cause == ptraceEventSeccomp:
+		t.entered(task)
+	case cause == syscall.PTRACE_EVENT_EXEC:
+		t.execed(task)
+	case cause == ptraceEventStop && sig != syscall.SIGTRAP:
+		_ = ptrace(ptraceListen, tid, 0) // a job-control stop: stay stopped until SIGCONT
+	case cause == ptraceEventStop:
+		task.resume(0)
+	case sig == syscall.SIGTRAP|0x80:
+		t.returned(task)
+	case tid == t.launcher.pid:
+		task.resume(0)
+	default:
+		t.deliver(task, sig)
+	}
+}
+
+// resume lets the task run. It fails only if the task has been killed, which is reported next.
+func (k *task) resume(sig syscall.Signal) { _ = ptrace(syscall.PTRACE_CONT, k.tid, uintptr(sig)) }
+
+// refuse makes the call at which the task is stopped fail.
+func (k *task) refuse(r *registers, errno syscall.Errno) {
+	r.setResult(-int64(errno))
+	r.storeAs(k.tid, -1)
+	k.resume(0)
+}
+
+// entered handles a call that the filter sent to the tracer: a clone or an exec.
+func (t *tracer) entered(task *task) {
+	var r registers
+	if !r.load(task.tid) {
+		return
+	}
+	switch nr := r.number(); {
+	case nr != syscall.SYS_EXECVE && nr != sysExecveat:
+		t.admitClone(task, &r)
+	case task.tid == t.launcher.pid:
+		t.launched(0, syscall.Errno(-t.launcher.clone.result))
+		task.resume(0)
+	default:
+		t.askForPlan(task, &r)
+	}
+}
+
+func (t *tracer) admitClone(task *task, r *registers) {
+	if t.full() {
+		t.link.send(initwire.Event{Kind: initwire.CloneRefused, Tid: int32(task.tid)})
+		task.refuse(r, syscall.EAGAIN)
+		return
+	}
+	task.cloning, task.cloneFlags = true, r.cloneFlags()
+	t.cloning++
+	task.resume(0)
+}
+
+// full reports whether another task would pass the limit. Zombies count: they hold host pids.
+func (t *tracer) full() bool {
+	room := t.setup.MaxTasks - (len(t.tasks) - 1) - t.cloning
+	if len(t.zombies) >= room {
+		for pid := range t.zombies {
+			if syscall.Kill(pid, 0) != nil {
+				delete(t.zombies, pid)
+			}
+		}
+	}
+	return len(t.zombies) >= room
+}
+
+func (t *tracer) endClone(task *task) {
+	if task.cloning {
+		task.cloning = false
+		t.cloning--
+		t.dropStrays()
+	}
+}
+
+// dropStrays kills children whose parent died before reporting them. They have not run yet.
+func (t *tracer) dropStrays() {
+	if t.cloning > 0 {
+		return
+	}
+	for tid, status := range t.strays {
+		if !status.Exited() && !status.Signaled() {
+			_ = syscall.Kill(tid, syscall.SIGKILL)
+		}
+		delete(t.strays, tid)
+	}
+}
+
+func (t *tracer) forked(parent *task) {
+	tid, ok := eventMessage(parent.tid)
+	if !ok {
+		return
+	}
+	flags := parent.cloneFlags
+	child := &task{tid: tid, thread: flags&syscall.CLONE_THREAD != 0, command: parent.command, space: parent.space}
+	if flags&syscall.CLONE_VM == 0 {
+		child.space = new(addressSpace)
+	}
+	t.tasks[tid] = child
+	delete(t.zombies, tid)
+	if parent.tid == t.launcher.pid {
+		child.command = t.launched(tid, 0)
+	} else {
+		t.link.send(initwire.Event{Kind: initwire.Forked, Tid: int32(tid), Peer: int32(parent.tid), Value: flags})
+	}
+	status, early := t.strays[tid]
+	delete(t.strays, tid)
+	if child.command.killed && (!early || status&0xff == 0x7f) {
+		_ = syscall.Kill(tid, syscall.SIGKILL)
+	}
+	if early {
+		t.report(tid, status, new(syscall.Rusage))
+	}
+	t.endClone(parent)
+	parent.resume(0)
+}
+
+// eventMessage returns the id that goes with the event at which tid is stopped.
+func eventMessage(tid int) (int, bool) {
+	message, err := syscall.PtraceGetEventMsg(tid)
+	return int(message), err == nil
+}
+
+func (t *tracer) exited(task *task, status syscall.WaitStatus, usage *syscall.Rusage) {
+	delete(t.tasks, task.tid)
+	if task.tid == t.launcher.pid {
+		t.shutDown()
+	}
+	task.endExec()
+	event := initwire.Event{Kind: initwire.Exited, Tid: int32(task.tid), Value: uint64(status)}
+	if !task.thread {
+		t.zombies[task.tid] = true
+		event.Args[0] = uint64(usage.Utime.Nano() + usage.Stime.Nano())
+		event.Args[1] = uint64(usage.Maxrss) << 10
+	}
+	if s := task.command.script; s != nil {
+		_, errno := s.failure()
+		event.Errno = uint32(errno)
+	}
+	t.link.send(event)
+}
+
+func (t *tracer) interrupt(r *initwire.Interrupt) {
+	if task := t.tasks[r.Tid]; task != nil {
+		task.interruptedIn = r.Nr + 1
+		_ = ptrace(ptraceInterrupt, r.Tid, 0)
+	}
+	t.link.send(initwire.Event{Kind: initwire.Interrupted, Tid: int32(r.Tid)})
+}

@@ -1,0 +1,164 @@
+// Package initwire is the protocol between the supervisor and a sandbox's init.
+//
+// Both ends are the same executable, so there is no versioning. Init links this package
+// before the rest of the program is initialised; it may import only syscall and unsafe.
+package initwire
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// EnvVar, set to "1" in a process's environment, turns the process into a sandbox's init.
+const EnvVar = "BVISOR_IS_INIT"
+
+// SocketFD is where init finds its stream socket to the supervisor.
+const SocketFD = 3
+
+// EventKind says what an Event reports.
+type EventKind uint32
+
+// The events that init sends. Each is written before the task that it concerns runs again.
+const (
+	// Ready: Tid is the launcher and Value is 1 inside namespaces. Errno, if set, is why
+	// there are none. It carries the listener, the store and then Setup.Sockets.
+	Ready EventKind = iota + 1
+	// Failed: the sandbox could not start. Value is a Stage and Errno the cause.
+	Failed
+	// Spawned: Tid is the first process of command Value, or Errno says why there is none.
+	Spawned
+	// Forked: thread Peer made Tid with the clone flags in Value.
+	Forked
+	// ExecWanted: Tid is stopped in syscall Peer with Args until an ExecPlan for Value
+	// arrives. Errno is ETXTBSY when an earlier try of the same call failed that way.
+	ExecWanted
+	// Execed: thread Peer ran a new program, and is now Tid.
+	Execed
+	// Exited: Tid ended with the wait status in Value. Args[0] is its process's CPU time in
+	// nanoseconds and Args[1] its peak RSS in bytes. Errno is set if its command never started.
+	Exited
+	// CloneRefused: Tid was refused a new task by Setup.MaxTasks.
+	CloneRefused
+	// Interrupted acknowledges an Interrupt for Tid.
+	Interrupted
+)
+
+// Event is one fixed-size report from init.
+type Event struct {
+	Kind  EventKind
+	Errno uint32
+	Tid   int32
+	Peer  int32
+	Value uint64
+	Args  [5]uint64
+}
+
+// EventSize is the length of an Event on the wire.
+const EventSize = int(unsafe.Sizeof(Event{}))
+
+// Bytes is the event's own memory, which is also its wire form.
+func (e *Event) Bytes() []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(e)), EventSize)
+}
+
+// Stage names the step at which a start failed.
+type Stage uint64
+
+// The stages of a start, in order.
+const (
+	StageStore Stage = iota + 1
+	StageLauncher
+	StageTrace
+	StageNamespaces
+	StageCredentials
+	StageLandlock
+	StageFilter
+)
+
+// Request is a message to init.
+type Request interface {
+	kind() byte
+	// code visits every field, so that one method both encodes and decodes.
+	code(c *codec)
+}
+
+// Setup is the first request.
+type Setup struct {
+	Store      string // directory to create, lock and finally remove
+	Namespaces bool   // try to create them
+	Hostname   string
+	Filter     []byte // BPF without namespaces
+	NSFilter   []byte // BPF with them
+	// Landlock holds the handled filesystem rights, network rights and scopes; zero for none.
+	Landlock [3]uint64
+	// SwitchUser makes guests run as UID and GID with Groups.
+	SwitchUser bool
+	UID, GID   uint32
+	Groups     []uint32
+	MaxTasks   int
+	// MaxFileSize is the guests' RLIMIT_FSIZE; zero leaves it alone.
+	MaxFileSize uint64
+	// Sockets lists (domain, type, protocol) of sockets to make inside the network namespace.
+	Sockets [][3]uint32
+}
+
+// Spawn starts a command. It carries three descriptors: the command's 0, 1 and 2.
+type Spawn struct {
+	Command   uint64
+	Path      string
+	Args, Env []string
+	// Terminal is the descriptor that becomes the controlling terminal, or -1.
+	Terminal int
+}
+
+// ExecPlan answers ExecWanted.
+type ExecPlan struct {
+	Tid    int
+	Ticket uint64
+	Errno  syscall.Errno // if set, the call fails
+	// Dev and Ino identify the file that must be running afterwards.
+	Dev, Ino uint64
+	// Path, if set, replaces the guest's path.
+	Path string
+	// Prefix, if set, makes a new argv: these strings, then the guest's pointers in Rest.
+	Prefix []string
+	Rest   []uint64
+	// CheckLoader asks that nothing but the program and the host file Loader be mapped.
+	// A guest can rewrite the PT_INTERP of its own file after the supervisor has read it.
+	CheckLoader bool
+	Loader      string
+}
+
+// Signal sends a signal to a traced process, or to its group. Init holds every guest
+// unreaped, so the id cannot have passed to another process.
+type Signal struct {
+	Pid    int
+	Signal syscall.Signal
+	Group  bool
+}
+
+// KillCommand kills everything that a command started, including tasks being born.
+type KillCommand struct{ Command uint64 }
+
+// Interrupt prepares a thread waiting in syscall Nr to be answered with ERESTARTSYS.
+// That code means something only to a thread that is on its way to signal handling.
+type Interrupt struct{ Tid, Nr int }
+
+// LeftoverKind is a kind of host object that would outlive the supervisor.
+type LeftoverKind uint32
+
+// The kinds of leftover.
+const (
+	LeftoverDir LeftoverKind = iota + 1 // an empty directory, such as a cgroup
+	LeftoverShm
+	LeftoverSem
+	LeftoverMsg
+)
+
+// Leftover names an object for init to remove once the guests are dead, or withdraws it.
+type Leftover struct {
+	Kind     LeftoverKind
+	Path     string
+	ID       int
+	Withdraw bool
+}
