@@ -1,0 +1,170 @@
+package vfs
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// homeCredentials are hidden in every home directory.
+var homeCredentials = []string{
+	".ssh", ".aws", ".gnupg", ".kube", ".docker", ".azure", ".oci", ".config/gcloud", ".config/gh", ".config/hub",
+	".config/glab-cli", ".config/doctl", ".config/rclone", ".config/containers/auth.json", ".config/git/credentials",
+	".git-credentials", ".git-credential-cache", ".netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".boto", ".s3cfg",
+	".vault-token", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials", ".terraform.d/credentials.tfrc.json",
+	".cache/huggingface/token", ".password-store", ".local/share/keyrings",
+}
+
+var systemCredentials = []string{
+	"/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/security/opasswd", "/etc/krb5.keytab",
+	"/etc/ssl/private", "/etc/pki/tls/private", "/etc/kubernetes", "/var/backups/shadow.bak", "/var/backups/gshadow.bak",
+	"/etc/ssh/ssh_host_rsa_key", "/etc/ssh/ssh_host_dsa_key", "/etc/ssh/ssh_host_ecdsa_key", "/etc/ssh/ssh_host_ed25519_key",
+}
+
+// systemDirs are what strict mode shows.
+var systemDirs = []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/usr", "/etc", "/nix/store", "/var/run", "/var/lock"}
+
+// cpuFiles are the parts of /sys that runtimes size themselves by.
+var cpuFiles = []string{"online", "offline", "possible", "present", "kernel_max", "cpu0/cache", "cpu0/topology"}
+
+// builtinRules hold in every view, unless its own rules name the same path or a longer one.
+var builtinRules = sync.OnceValue(func() *rule {
+	root, home := new(rule), new(rule)
+	for _, name := range homeCredentials {
+		home.add(name, hide, RuleCredentials)
+	}
+	root.below = map[string]*rule{"root": home, "home": {below: map[string]*rule{anyName: home}}}
+	for _, path := range systemCredentials {
+		root.add(path, hide, RuleCredentials)
+	}
+	for _, dir := range []string{"/tmp", "/run", "/sys", "/dev", "/proc"} {
+		root.add(dir, hide, "")
+	}
+	for _, name := range cpuFiles {
+		root.add("/sys/devices/system/cpu/"+name, show, "")
+	}
+	return root
+})
+
+// maxSecretScan bounds the search of hidden directories for files that have other names.
+const maxSecretScan = 4096
+
+// secrets are the hidden host objects that exist, kept to hide them by other paths too.
+type secrets struct {
+	paths  []string
+	linked map[ID]bool // nil until first needed
+}
+
+func isLink(st *Stat) bool { return attributesOf(st).kind() == unix.S_IFLNK }
+
+func (v *View) hideCredentials(homes []string) {
+	for _, path := range systemCredentials {
+		v.hide(path, RuleCredentials)
+	}
+	for _, home := range homes {
+		home = realPath(home)
+		for _, name := range homeCredentials {
+			v.hide(join(home, name), RuleCredentials)
+		}
+	}
+}
+
+// hide hides path and, if symlinks are involved, what it leads to.
+func (v *View) hide(path, reason string) {
+	v.rules.add(path, hide, reason)
+	fd, errno := openHost(path)
+	if closeFD(fd); errno != 0 && errno != unix.ELOOP {
+		return
+	}
+	// A credential file is sometimes a link to /dev/null.
+	if real := realPath(path); real != "/" && !ownedBySandbox(real) {
+		v.rules.add(real, hide, reason)
+		v.secrets.paths = append(v.secrets.paths, real)
+	}
+}
+
+// hidesLink reports whether a host file is a hard link to a hidden one.
+func (v *View) hidesLink(st *Stat) bool {
+	if st.Nlink < 2 || attributesOf(st).kind() != unix.S_IFREG {
+		return false
+	}
+	if v.secrets.linked == nil {
+		v.secrets.linked = map[ID]bool{}
+		for _, root := range v.secrets.paths {
+			v.findLinked(root)
+		}
+	}
+	return v.secrets.linked[idOf(st)]
+}
+
+func (v *View) findLinked(root string) {
+	budget := maxSecretScan
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if budget--; budget < 0 {
+			return filepath.SkipAll
+		}
+		if err == nil && entry.Type().IsRegular() && !v.check(path).visible {
+			if st, errno := statAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW); errno == 0 && st.Nlink > 1 {
+				v.secrets.linked[idOf(st)] = true
+			}
+		}
+		return nil
+	})
+}
+
+// mount says that the directory root of the filesystem dev appears at point.
+type mount struct{ dev, root, point string }
+
+// hideAliases hides the other places at which bind mounts show the secrets.
+func (v *View) hideAliases() {
+	mounts := readMounts()
+	for _, secret := range v.secrets.paths {
+		result := v.check(secret)
+		if result.visible && !result.passage {
+			continue
+		}
+		var home mount
+		for _, m := range mounts {
+			if within(secret, m.point) && len(m.point) >= len(home.point) {
+				home = m
+			}
+		}
+		inside := filepath.Join(home.root, secret[len(home.point):])
+		for _, m := range mounts {
+			alias := m.point
+			if within(inside, m.root) {
+				alias = filepath.Join(m.point, inside[len(m.root):])
+			}
+			if m.dev != home.dev || m == home || alias == m.point && !within(m.root, inside) {
+				continue
+			}
+			if _, own, _ := v.walk(alias); own == nil || own.effect == inherit {
+				v.rules.add(alias, hide, result.rule)
+			}
+		}
+	}
+}
+
+func readMounts() (mounts []mount) {
+	table, _ := os.ReadFile("/proc/self/mountinfo")
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.SplitN(line, " ", 6); len(fields) == 6 {
+			mounts = append(mounts, mount{fields[2], unescapeOctal(fields[3]), unescapeOctal(fields[4])})
+		}
+	}
+	return mounts
+}
+
+func unescapeOctal(s string) string {
+	before, after, found := strings.Cut(s, `\`)
+	if !found || len(after) < 3 {
+		return s
+	}
+	code, _ := strconv.ParseUint(after[:3], 8, 8)
+	return before + string([]byte{byte(code)}) + unescapeOctal(after[3:])
+}
