@@ -1,0 +1,46 @@
+package procfs
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+)
+
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	cpuPeriod  = 100_000 // microseconds
+
+	// cgroupControllers is /proc/cgroups as on a host with only cgroup v2. Java wants to see all of these.
+	cgroupControllers = "#subsys_name\thierarchy\tnum_cgroups\tenabled\n" +
+		"cpuset\t0\t1\t1\ncpu\t0\t1\t1\ncpuacct\t0\t1\t1\nblkio\t0\t1\t1\nmemory\t0\t1\t1\npids\t0\t1\t1\n"
+)
+
+func (o *Options) limited() bool { return o.MemoryLimit > 0 || o.CPUs > 0 }
+
+// SysFiles returns, by absolute path, the files from which runtimes learn their limits. They are
+// those of a container on cgroup v2, however the limits are enforced. With no limits there are none.
+func SysFiles(o Options) map[string][]byte {
+	if !o.limited() {
+		return nil
+	}
+	memory, swap, quota := "max", "max", "max"
+	if o.MemoryLimit > 0 {
+		memory, swap = strconv.FormatInt(o.MemoryLimit, 10), "0"
+	}
+	if o.CPUs > 0 {
+		quota = fmt.Sprintf("%.0f", math.Max(1, o.CPUs*cpuPeriod))
+	}
+	files := map[string][]byte{}
+	for name, value := range map[string]string{
+		"cgroup.controllers": "cpu memory",
+		"cpu.max":            quota + " " + strconv.Itoa(cpuPeriod),
+		"cpu.weight":         "100",
+		"memory.max":         memory,
+		"memory.high":        "max",
+		"memory.low":         "0",
+		"memory.swap.max":    swap,
+	} {
+		files[cgroupRoot+"/"+name] = []byte(value + "\n")
+	}
+	return files
+}

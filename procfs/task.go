@@ -1,0 +1,196 @@
+package procfs
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/threads"
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// task is the subject of /proc/PID or /proc/PID/task/TID.
+type task struct {
+	tid    int             // the host's id
+	thread *threads.Thread // nil for a zombie
+	// alone is set below task/, where figures are the thread's and not its whole process's.
+	alone bool
+}
+
+func (k task) process() *threads.Process {
+	if k.thread == nil {
+		return nil
+	}
+	return k.thread.Process
+}
+
+// started reports whether the task has memory and files of its own. Until its first exec, a
+// command has init's.
+func (k task) started() bool { return k.thread != nil && k.thread.Process.Image.Exe.Kind() != 0 }
+
+func (k task) read(name string) ([]byte, unix.Errno) {
+	id := strconv.Itoa(k.tid)
+	if k.alone {
+		id += "/task/" + id
+	}
+	return readHost(id + "/" + name)
+}
+
+// stillOurs reports whether what has just been read under the task's id was a guest's. The table
+// learns of an exit a moment late, and by then the id could be a host process's.
+func (r *request) stillOurs() bool {
+	if r.caller != nil && (r.task.thread == r.caller || r.task.tid == r.caller.Process.Pid) {
+		return true
+	}
+	if r.tracer == 0 {
+		r.tracer = threads.ReadStatus(r.Threads.Launcher).LastNumber("TracerPid")
+	}
+	status := threads.ReadStatus(r.task.tid)
+	if strings.HasPrefix(status.Field("State"), "Z") && r.Threads.Thread(status.LastNumber("PPid")) != nil {
+		return true
+	}
+	return r.tracer != 0 && status.LastNumber("TracerPid") == r.tracer
+}
+
+// guestIDs translates host ids, leaving out those of tasks that have gone.
+func (r *request) guestIDs(tids []int) (ids []int) {
+	for _, tid := range tids {
+		if id := r.Threads.GuestID(tid); id != 0 {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// addProcesses gives the root its directories of processes.
+func addProcesses(root *object) {
+	thread, process := taskDirectory(), taskDirectory()
+	thread.named["children"] = file(children)
+	process.named["task"] = &object{
+		mode: unix.S_IFDIR | 0o555, each: unix.S_IFDIR,
+		find: func(r *request, id int) *object {
+			found := task{tid: r.task.tid, alone: true}
+			if p := r.task.process(); p == nil && r.Threads.GuestID(found.tid) != id {
+				return nil
+			} else if p != nil {
+				if found.thread = r.Threads.Find(id); found.process() != p {
+					return nil
+				}
+				found.tid = found.thread.Tid
+			}
+			r.task = found
+			return thread
+		},
+		numbers: func(r *request) []int {
+			if p := r.task.process(); p != nil {
+				return r.guestIDs(slices.Collect(maps.Keys(p.Threads)))
+			}
+			return r.guestIDs([]int{r.task.tid})
+		},
+	}
+
+	root.each = unix.S_IFDIR
+	root.find = func(r *request, id int) *object {
+		if r.task.thread = r.Threads.Find(id); r.task.thread != nil {
+			r.task.tid = r.task.thread.Tid
+		} else if r.task.tid = r.Threads.FindZombie(id); r.task.tid == 0 {
+			return nil
+		}
+		return process
+	}
+	root.numbers = func(r *request) []int {
+		pids := r.Threads.Zombies()
+		for _, p := range r.Threads.Processes() {
+			pids = append(pids, p.Pid)
+		}
+		return r.guestIDs(pids)
+	}
+	root.named["self"] = callerLink(func(r *request) string {
+		return strconv.Itoa(r.Threads.GuestID(r.caller.Process.Pid))
+	})
+	root.named["thread-self"] = callerLink(func(r *request) string {
+		return fmt.Sprintf("%d/task/%d", r.Threads.GuestID(r.caller.Process.Pid), r.Threads.GuestID(r.caller.Tid))
+	})
+}
+
+func callerLink(target func(*request) string) *object {
+	return link(func(r *request) (vfs.Entry, unix.Errno) {
+		if r.caller == nil {
+			return vfs.Entry{}, unix.ENOENT
+		}
+		return vfs.Entry{Target: target(r)}, 0
+	})
+}
+
+func taskDirectory() *object {
+	dir := directory(map[string]*object{
+		"status": file(status), "stat": file(stat), "statm": file(statm), "limits": file(limits),
+		"cmdline": file(cmdline), "wchan": text("0"), "mem": refused(),
+
+		"environ": private(0o400, file(verbatim)), "auxv": private(0o400, file(verbatim)), "io": private(0o400, file(verbatim)),
+		"maps": private(0o444, file(mappings)), "smaps": private(0o444, file(mappings)), "smaps_rollup": private(0o444, file(verbatim)),
+
+		"exe":  jump(func(r *request) vfs.Node { return r.task.process().Image.Exe }),
+		"cwd":  jump(func(r *request) vfs.Node { return r.task.thread.Position.Cwd }),
+		"root": jump(func(r *request) vfs.Node { return r.FS.Root() }),
+		"fd":   descriptors(link(descriptorLink)), "fdinfo": descriptors(file(descriptorInfo)),
+
+		"cgroup": text("0::/\n"), "cpuset": text("/\n"), "mounts": file(mounts), "mountinfo": file(mountInfo),
+		"net": network(),
+		// The ids are the same inside a user namespace as outside.
+		"uid_map": text(identityMap), "gid_map": text(identityMap),
+	})
+	for _, name := range [...]string{"comm", "oom_score", "oom_score_adj", "oom_adj", "schedstat", "loginuid", "coredump_filter"} {
+		dir.named[name] = file(verbatim)
+	}
+	return dir
+}
+
+const identityMap = "         0          0 4294967295\n"
+
+func private(permissions uint32, o *object) *object {
+	o.mode, o.private = o.mode&unix.S_IFMT|permissions, true
+	return o
+}
+
+func jump(to func(*request) vfs.Node) *object {
+	return private(0o777, link(func(r *request) (vfs.Entry, unix.Errno) {
+		if !r.task.started() {
+			return vfs.Entry{}, unix.ENOENT
+		}
+		return vfs.Entry{Jump: new(to(r))}, 0
+	}))
+}
+
+// verbatim reads a file of the task's that needs no translation.
+func verbatim(r *request) ([]byte, unix.Errno) { return r.task.read(r.name) }
+
+func cmdline(r *request) ([]byte, unix.Errno) {
+	if !r.task.started() {
+		return nil, 0
+	}
+	content, errno := verbatim(r)
+	for range r.task.process().Image.Skip {
+		// A program that has set its own title may have left too few arguments to skip.
+		if _, rest, _ := bytes.Cut(content, []byte{0}); len(bytes.Trim(rest, "\x00")) > 0 {
+			content = rest
+		}
+	}
+	return content, errno
+}
+
+func children(r *request) (out []byte, errno unix.Errno) {
+	content, errno := verbatim(r)
+	for field := range strings.FieldsSeq(string(content)) {
+		pid, _ := strconv.Atoi(field)
+		if id := r.Threads.GuestID(pid); id != 0 {
+			out = fmt.Appendf(out, "%d ", id)
+		}
+	}
+	return out, errno
+}
