@@ -150,3 +150,18 @@ func (fs *FS) Statfs(n Node) (info unix.Statfs_t, errno unix.Errno) {
 	}
 	return info, 0
 }
+
+// Classic converts a status to the form that stat(2) gives.
+func Classic(st *Stat) unix.Stat_t {
+	out := unix.Stat_t{
+		Dev: idOf(st).Dev, Ino: st.Ino, Mode: uint32(st.Mode), Uid: st.Uid, Gid: st.Gid,
+		Rdev: unix.Mkdev(st.Rdev_major, st.Rdev_minor), Size: int64(st.Size), Blocks: int64(st.Blocks),
+		Atim: timespec(st.Atime), Mtim: timespec(st.Mtime), Ctim: timespec(st.Ctime),
+	}
+	setInteger(&out.Nlink, st.Nlink)
+	setInteger(&out.Blksize, st.Blksize)
+	return out
+}
+
+// setInteger assigns to a field whose width depends on the architecture.
+func setInteger[T uint32 | uint64 | int32 | int64](field *T, v uint32) { *field = T(v) }

@@ -10,9 +10,9 @@ import (
 	"strings"
 )
 
-// StorePrefix starts the name of every directory that holds stores. No such name is ever
+// StorePrefix starts the name of every store. No such name is ever
 // visible, so no sandbox can reach another's store, wherever that is.
-const StorePrefix = ".bvisor-stores-"
+const StorePrefix = ".bvisor-store-"
 
 func isStoreName(name string) bool { return strings.HasPrefix(name, StorePrefix) }
 

@@ -1,0 +1,165 @@
+// Package initctl is the supervisor's side of a sandbox's init: it starts the process, talks to
+// it and ends it.
+package initctl
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	_ "github.com/bvisor/bvisor/internal/initproc" // makes every embedder able to be an init
+	"github.com/bvisor/bvisor/internal/initwire"
+)
+
+// Client is a running init. Send and HangUp are safe for concurrent use.
+type Client struct {
+	pidfd  int
+	socket int
+
+	life    sync.RWMutex // held for writing only to close the socket
+	closed  bool
+	sending sync.Mutex
+
+	buf        [64 * initwire.EventSize]byte
+	start, end int
+}
+
+var environment = []string{
+	initwire.EnvVar + "=1", "GOMAXPROCS=1", "GOGC=25",
+	"GODEBUG=asyncpreemptoff=1,containermaxprocs=0,updatemaxprocs=0",
+}
+
+// Start runs the embedding program again, as an init that waits for a Setup.
+func Start() (*Client, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("make a socket for the sandbox's init: %w", err)
+	}
+	defer func() { _ = unix.Close(pair[1]) }()
+	c := &Client{socket: pair[0], pidfd: -1}
+	const none = ^uintptr(0)
+	_, err = syscall.ForkExec("/proc/self/exe", []string{"bvisor-init"}, &syscall.ProcAttr{
+		Dir: "/", Env: environment, Files: []uintptr{none, none, none, initwire.SocketFD: uintptr(pair[1])},
+		Sys: &syscall.SysProcAttr{Setsid: true, PidFD: &c.pidfd},
+	})
+	if err != nil {
+		_ = unix.Close(c.socket)
+		return nil, fmt.Errorf("run /proc/self/exe as the sandbox's init: %w", err)
+	}
+	return c, nil
+}
+
+// FD returns the descriptor that is readable when init has sent an event or has gone.
+func (c *Client) FD() int { return c.socket }
+
+// Send delivers a request, with copies of fds. It waits at most briefly: init never stops reading.
+func (c *Client) Send(r initwire.Request, fds ...int) error {
+	frame := initwire.Encode(r)
+	var rights []byte
+	if len(fds) > 0 {
+		rights = unix.UnixRights(fds...)
+	}
+	c.life.RLock()
+	defer c.life.RUnlock()
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	for !c.closed && len(frame) > 0 {
+		n, err := unix.SendmsgN(c.socket, frame, rights, nil, unix.MSG_NOSIGNAL)
+		if err == nil {
+			frame, rights = frame[n:], nil
+		} else if err != unix.EINTR {
+			return fmt.Errorf("write to the sandbox's init: %w", err)
+		}
+	}
+	if c.closed {
+		return io.ErrClosedPipe
+	}
+	return nil
+}
+
+// maxReadyFDs is room for the listener, the store and a few sockets.
+const maxReadyFDs = 16
+
+// First waits for the answer to Setup, and returns the descriptors that came with it.
+func (c *Client) First() (e initwire.Event, fds []int, err error) {
+	control := make([]byte, unix.CmsgSpace(4*maxReadyFDs))
+	var n, controlLen, flags int
+	for err = unix.EINTR; err == unix.EINTR; {
+		n, controlLen, flags, _, err = unix.Recvmsg(c.socket, e.Bytes(), control, unix.MSG_WAITALL|unix.MSG_CMSG_CLOEXEC)
+	}
+	if err != nil || n < initwire.EventSize {
+		return e, nil, errors.Join(errors.New("the sandbox's init ended before it was ready"), err)
+	}
+	if messages, _ := unix.ParseSocketControlMessage(control[:controlLen]); len(messages) > 0 {
+		fds, _ = unix.ParseUnixRights(&messages[0])
+	}
+	if flags&unix.MSG_CTRUNC != 0 {
+		for _, fd := range fds {
+			_ = unix.Close(fd)
+		}
+		return e, nil, fmt.Errorf("receive the sandbox's descriptors: %w", unix.EMFILE)
+	}
+	return e, fds, nil
+}
+
+// Next fills e with an event that has arrived. It reports false if there is none, and gives io.EOF
+// when init has gone.
+func (c *Client) Next(e *initwire.Event) (bool, error) {
+	for c.end-c.start < initwire.EventSize {
+		c.end, c.start = copy(c.buf[:], c.buf[c.start:c.end]), 0
+		n, _, err := unix.Recvfrom(c.socket, c.buf[c.end:], unix.MSG_DONTWAIT)
+		switch {
+		case err == unix.EAGAIN:
+			return false, nil
+		case err == unix.EINTR:
+		case err != nil || n == 0:
+			return false, io.EOF
+		default:
+			c.end += n
+		}
+	}
+	c.start += copy(e.Bytes(), c.buf[c.start:c.end])
+	return true, nil
+}
+
+// HangUp makes init kill every guest, clean up and exit, just as the embedder's death would.
+func (c *Client) HangUp() {
+	c.life.RLock()
+	defer c.life.RUnlock()
+	if !c.closed {
+		_ = unix.Shutdown(c.socket, unix.SHUT_RDWR)
+	}
+}
+
+// Close hangs up and waits for init to exit. After patience it kills init, and so every guest.
+func (c *Client) Close(patience time.Duration) (err error) {
+	c.HangUp()
+	c.life.Lock()
+	c.closed = true
+	_ = unix.Close(c.socket)
+	c.life.Unlock()
+	defer func() { _ = unix.Close(c.pidfd) }()
+	if !c.exits(patience) {
+		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGKILL, nil, 0)
+		err = fmt.Errorf("the sandbox's init had not finished after %v, and was killed", patience)
+		c.exits(patience)
+	}
+	// This fails if the embedder reaps all its children, and has taken this one.
+	_ = unix.Waitid(unix.P_PIDFD, c.pidfd, nil, unix.WEXITED|unix.WNOHANG, nil)
+	return err
+}
+
+func (c *Client) exits(patience time.Duration) bool {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.pidfd), Events: unix.POLLIN}}, int(time.Until(deadline).Milliseconds())+1)
+		if n > 0 {
+			return true
+		}
+	}
+	return false
+}

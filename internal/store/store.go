@@ -1,0 +1,128 @@
+// Package store chooses where a sandbox keeps its files, and removes the stores of the dead.
+//
+// Init makes a store, holds a flock on it and removes it. One is left behind only if init and
+// the embedder are both killed, or the machine stops.
+package store
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// minMemoryStore is the free space that /dev/shm needs to be preferred to a disk.
+const minMemoryStore = 4 << 30
+
+// Parent returns the directory in which to make stores: wanted, or else the best there is.
+func Parent(wanted string) (string, error) {
+	if wanted != "" {
+		dir, err := usable(wanted, 0)
+		if err != nil {
+			return "", fmt.Errorf("cannot keep the store in %q: %w; choose another store directory", wanted, err)
+		}
+		return dir, nil
+	}
+	if dir, err := usable("/dev/shm", minMemoryStore); err == nil {
+		return dir, nil
+	}
+	var reasons []string
+	for _, candidate := range []string{os.TempDir(), "/var/tmp"} {
+		dir, err := usable(candidate, 0)
+		if err == nil {
+			return dir, nil
+		}
+		reasons = append(reasons, fmt.Sprintf("%q: %v", candidate, err))
+	}
+	return "", fmt.Errorf("found no place for the store (%s); set a store directory that is writable and allows exec",
+		strings.Join(reasons, "; "))
+}
+
+func usable(dir string, space uint64) (string, error) {
+	var info unix.Statfs_t
+	err := unix.Statfs(dir+"/", &info)
+	switch {
+	case err != nil:
+	case info.Flags&unix.ST_NOEXEC != 0:
+		err = errors.New("it is mounted noexec, so programs made in the sandbox could not run")
+	case info.Bavail*uint64(info.Bsize) < space:
+		err = unix.ENOSPC
+	default:
+		err = unix.Access(dir, unix.W_OK|unix.X_OK)
+	}
+	if err == nil {
+		dir, err = filepath.Abs(dir)
+	}
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// own holds the paths of this process's stores, which a sweep need not probe.
+var own sync.Map
+
+// Reserve returns the path for a new store in parent.
+func Reserve(parent string) string {
+	path := filepath.Join(parent, vfs.StorePrefix+rand.Text()[:16])
+	own.Store(path, nil)
+	return path
+}
+
+// Release removes whatever init has left of a store.
+func Release(path string) error {
+	defer own.Delete(path)
+	if err := os.RemoveAll(path); err != nil {
+		return fmt.Errorf("remove the store: %w", err)
+	}
+	return nil
+}
+
+// sweepInterval keeps a process that starts sandboxes in quick succession from listing the
+// parent each time.
+const sweepInterval = 250 * time.Millisecond
+
+var lastSweep sync.Map
+
+// Sweep removes this user's stores in parent that nobody holds locked. What it cannot remove is
+// left for the next sweep.
+func Sweep(parent string) {
+	if last, ok := lastSweep.Load(parent); ok && time.Since(last.(time.Time)) < sweepInterval {
+		return
+	}
+	lastSweep.Store(parent, time.Now())
+	dir, err := os.Open(parent)
+	if err != nil {
+		return
+	}
+	names, _ := dir.Readdirnames(-1)
+	_ = dir.Close()
+	for _, name := range names {
+		if strings.HasPrefix(name, vfs.StorePrefix) {
+			sweepOne(filepath.Join(parent, name))
+		}
+	}
+}
+
+func sweepOne(path string) {
+	if _, mine := own.Load(path); mine {
+		return
+	}
+	fd, err := unix.Open(path, unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var st unix.Stat_t
+	if unix.Fstat(fd, &st) == nil && int(st.Uid) == os.Geteuid() && unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) == nil {
+		_ = os.RemoveAll(path)
+	}
+}

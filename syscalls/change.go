@@ -1,0 +1,116 @@
+package syscalls
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/vfs"
+)
+
+func changeRows() []row {
+	return []row{
+		virtual("mkdirat", ByVFS, mkdirat, 0),
+		spelling("mkdir", "mkdirat", func(a Args) Args { return Args{cwd, a[0], a[1]} }),
+		virtual("mknodat", ByVFS, mknodat, 0).noted("files, FIFOs and sockets; no devices"),
+		spelling("mknod", "mknodat", func(a Args) Args { return Args{cwd, a[0], a[1], a[2]} }),
+		virtual("unlinkat", ByVFS, unlinkat, 0),
+		spelling("unlink", "unlinkat", func(a Args) Args { return Args{cwd, a[0]} }),
+		spelling("rmdir", "unlinkat", func(a Args) Args { return Args{cwd, a[0], unix.AT_REMOVEDIR} }),
+		virtual("renameat2", ByVFS, renameat2, 0, 2).noted("EXDEV into or out of a shared path; no RENAME_WHITEOUT"),
+		spelling("renameat", "renameat2", func(a Args) Args { return Args{a[0], a[1], a[2], a[3]} }),
+		spelling("rename", "renameat2", func(a Args) Args { return Args{cwd, a[0], cwd, a[1]} }),
+		virtual("linkat", ByVFS, linkat, 0, 2).noted("EXDEV into or out of a shared path"),
+		spelling("link", "linkat", func(a Args) Args { return Args{cwd, a[0], cwd, a[1]} }),
+		virtual("symlinkat", ByVFS, symlinkat, 1),
+		spelling("symlink", "symlinkat", func(a Args) Args { return Args{a[0], cwd, a[1]} }),
+		virtual("truncate", ByVFS, truncate),
+	}
+}
+
+func mkdirat(c *Call) Verdict {
+	p, errno := c.path(0, 1, 0)
+	if errno == 0 {
+		errno = c.FS.Mkdir(p, uint32(c.Args[2])&^c.Thread.Position.Umask)
+	}
+	return Errno(errno)
+}
+
+func mknodat(c *Call) Verdict {
+	p, errno := c.path(0, 1, 0)
+	if errno == 0 {
+		_, errno = c.FS.Mknod(p, uint32(c.Args[2])&^c.Thread.Position.Umask)
+	}
+	return Errno(errno)
+}
+
+func unlinkat(c *Call) Verdict {
+	flags := c.int(2)
+	if flags&^unix.AT_REMOVEDIR != 0 {
+		return Errno(unix.EINVAL)
+	}
+	p, errno := c.path(0, 1, 0)
+	switch {
+	case errno != 0:
+		return Errno(errno)
+	case flags != 0:
+		return Errno(c.FS.Rmdir(p))
+	}
+	return Errno(c.FS.Unlink(p))
+}
+
+func renameat2(c *Call) Verdict {
+	var to vfs.Path
+	from, errno := c.path(0, 1, 0)
+	if errno == 0 {
+		to, errno = c.path(2, 3, 0)
+	}
+	if errno == 0 {
+		errno = c.FS.Rename(from, to, uint(uint32(c.Args[4])))
+	}
+	return Errno(errno)
+}
+
+func linkat(c *Call) Verdict {
+	flags := c.int(4)
+	if flags&^(unix.AT_SYMLINK_FOLLOW|unix.AT_EMPTY_PATH) != 0 {
+		return Errno(unix.EINVAL)
+	}
+	if flags&unix.AT_SYMLINK_FOLLOW == 0 {
+		flags |= unix.AT_SYMLINK_NOFOLLOW
+	}
+	var to vfs.Path
+	n, errno := c.lookup(0, 1, flags)
+	if errno == 0 {
+		to, errno = c.path(2, 3, 0)
+	}
+	if errno == 0 {
+		errno = c.FS.Link(n, to)
+	}
+	return Errno(errno)
+}
+
+func symlinkat(c *Call) Verdict {
+	var p vfs.Path
+	text, errno := c.text(c.Args[0], unix.PathMax)
+	if errno == 0 && text == "" {
+		errno = unix.ENOENT
+	}
+	if errno == 0 {
+		p, errno = c.path(1, 2, 0)
+	}
+	if errno == 0 {
+		errno = c.FS.Symlink(text, p)
+	}
+	return Errno(errno)
+}
+
+func truncate(c *Call) Verdict {
+	length := int64(c.Args[1])
+	if length < 0 {
+		return Errno(unix.EINVAL)
+	}
+	n, errno := atPath(c)
+	if errno == 0 {
+		errno = c.FS.Truncate(n, length)
+	}
+	return Errno(errno)
+}

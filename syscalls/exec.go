@@ -1,0 +1,147 @@
+package syscalls
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+	"github.com/bvisor/bvisor/notif"
+	"github.com/bvisor/bvisor/threads"
+	"github.com/bvisor/bvisor/vfs"
+)
+
+const (
+	// maxInterpreters is how many scripts Linux lets lead to one another.
+	maxInterpreters = 5
+	// maxArguments is more than fits in the 6 MiB that Linux allows at most.
+	maxArguments = 6 << 20 / 9
+	// busyPause is the wait before an exec that met ETXTBSY is tried again.
+	busyPause = 3 * time.Millisecond
+)
+
+// launch is an exec being resolved. The kernel would look the program, its #! interpreter and
+// its ELF loader up on the host, so each is found here, and the call redirected if they differ.
+type launch struct {
+	*Call
+	name   string   // of the program that the guest asked for
+	prefix []string // replaces argv[0], once there is an interpreter
+	asIs   bool     // the kernel would find the same files so far
+}
+
+func execveat(c *Call) Verdict {
+	if c.busy {
+		c.busy = false
+		return c.Delay(busyPause)
+	}
+	flags := c.int(4)
+	if flags&^(unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW) != 0 {
+		return Errno(unix.EINVAL)
+	}
+	p, errno := c.path(0, 1, flags)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	l := launch{Call: c, name: p.Name, asIs: true}
+	if c.int(0) != unix.AT_FDCWD && !path.IsAbs(p.Name) {
+		l.name = strings.TrimSuffix("/dev/fd/"+strconv.Itoa(c.int(0))+"/"+p.Name, "/")
+	}
+	plan, errno := l.resolve(p)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	return Verdict{kind: execute, plan: plan}
+}
+
+// load finds a program and reads what it starts with.
+func (l *launch) load(p vfs.Path) (vfs.Node, vfs.Program, format, unix.Errno) {
+	n, errno := l.FS.Lookup(p)
+	if errno != 0 {
+		return n, vfs.Program{}, format{}, errno
+	}
+	program, errno := l.FS.OpenProgram(n)
+	if errno != 0 {
+		return n, program, format{}, errno
+	}
+	defer func() { _ = unix.Close(program.FD) }()
+	f, errno := readFormat(program.FD)
+	return n, program, f, errno
+}
+
+func (l *launch) named(name string) vfs.Path {
+	return vfs.Path{From: l.Thread.Position.Cwd, Name: name, Follow: true, Tid: l.Tid}
+}
+
+func (l *launch) resolve(p vfs.Path) (*initwire.ExecPlan, unix.Errno) {
+	for range maxInterpreters + 1 {
+		n, program, f, errno := l.load(p)
+		if errno != 0 {
+			return nil, errno
+		}
+		l.asIs = l.asIs && program.KernelFinds(p.Name)
+		if f.interpreter == nil {
+			return l.plan(n, program, f.loader)
+		}
+		if l.prefix == nil {
+			l.prefix = []string{l.name}
+		}
+		l.prefix = slices.Concat(f.interpreter, l.prefix)
+		p = l.named(f.interpreter[0])
+	}
+	return nil, unix.ELOOP
+}
+
+// plan says how to run an ELF program.
+func (l *launch) plan(n vfs.Node, program vfs.Program, loaderName string) (*initwire.ExecPlan, unix.Errno) {
+	plan, image := new(initwire.ExecPlan), threads.Image{Exe: n.Keep()}
+	byHand := false
+	if loaderName != "" {
+		_, loader, f, errno := l.load(l.named(loaderName))
+		if errno == unix.ENOEXEC || errno == 0 && (f.interpreter != nil || f.loader != "") {
+			errno = unix.ELIBBAD
+		}
+		if errno != 0 {
+			return nil, errno
+		}
+		if byHand = !loader.KernelFinds(loaderName); byHand {
+			program, l.asIs = loader, false
+		} else {
+			plan.Loader = loader.Path
+		}
+	}
+	plan.Dev, plan.Ino, plan.CheckLoader = program.ID.Dev, program.ID.Ino, !program.OnHost
+	if !l.asIs {
+		var errno unix.Errno
+		if plan.Path, errno = l.FS.LaunchPath(program.Path, path.Base(l.name)); errno != 0 {
+			return nil, errno
+		}
+		if l.prefix != nil || byHand {
+			if plan.Rest, errno = l.splitArguments(); errno != 0 {
+				return nil, errno
+			}
+		}
+		if plan.Prefix = l.prefix; byHand {
+			// Both glibc's and musl's loader can be run as a program.
+			plan.Prefix = slices.Concat([]string{loaderName, "--argv0", l.prefix[0], l.FS.LinkText(n)}, l.prefix[1:])
+			image.Skip = 3
+		}
+	}
+	l.Thread.NextImage = &image
+	return plan, 0
+}
+
+// splitArguments returns the guest's argv without its first string, which becomes the prefix if
+// there is none yet.
+func (l *launch) splitArguments() ([]uint64, unix.Errno) {
+	argv, errno := notif.Memory(l.Tid).Pointers(l.Args[2], maxArguments)
+	if l.prefix == nil {
+		if l.prefix = []string{""}; len(argv) > 0 {
+			l.prefix[0], errno = l.text(argv[0], unix.PathMax)
+		}
+	}
+	return argv[min(1, len(argv)):], errno
+}

@@ -1,0 +1,167 @@
+package syscalls
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+	"github.com/bvisor/bvisor/notif"
+	"github.com/bvisor/bvisor/threads"
+)
+
+const idInRegister = "its target is in a register, and was found to be the sandbox's"
+
+// The first arguments of ioprio_get and ioprio_set.
+const (
+	ioprioProcess = 1
+	ioprioGroup   = 2
+)
+
+func processRows() []row {
+	core := func(arg int) notif.Case { return notif.When(notif.Notify, notif.Is(arg, unix.RLIMIT_CORE)) }
+	const coreNote = "the core limit is only recorded: no core is ever dumped"
+	return []row{
+		aimed("kill", 0, kill),
+		aimed(`tkill rt_sigqueueinfo pidfd_open getpgid getsid get_robust_list sched_getaffinity sched_setaffinity
+			sched_getparam sched_setparam sched_getscheduler sched_setscheduler sched_getattr sched_setattr
+			sched_rr_get_interval`, 0, atTask(0)),
+		aimed("tgkill rt_tgsigqueueinfo", 1, atTask(1)),
+		priority("getpriority setpriority", unix.PRIO_PROCESS, unix.PRIO_PGRP),
+		priority("ioprio_get ioprio_set", ioprioProcess, ioprioGroup),
+		native("setpgid").noted("the kernel keeps it within the caller's session, which is the sandbox's"),
+		native("pidfd_send_signal").noted("a guest can get a pidfd only for the sandbox's processes"),
+
+		virtual("prlimit64", ByThread, prlimit).except(core(1), notif.When(notif.Allow, notif.Is(0, 0))).
+			inNamespaces(notif.Allow, core(1), notLauncher(0)).mayContinue(idInRegister).noted(coreNote),
+		virtual("getrlimit", ByThread, func(c *Call) Verdict { return c.coreLimit(c.Thread.Process, 0, c.Args[1]) }).
+			otherwise(notif.Allow).except(core(0)).noted(coreNote),
+		virtual("setrlimit", ByThread, func(c *Call) Verdict { return c.coreLimit(c.Thread.Process, c.Args[1], 0) }).
+			otherwise(notif.Allow).except(core(0)).noted(coreNote),
+	}
+}
+
+// notLauncher protects the one process in a PID namespace that is no guest.
+func notLauncher(arg int) notif.Case { return notif.When(notif.Fail(unix.EPERM), notif.Is(arg, 1)) }
+
+// aimed is a row for calls whose argument arg is a task's id, or zero for the caller.
+func aimed(names string, arg int, handler func(*Call) Verdict) row {
+	return virtual(names, ByThread, handler).except(notif.When(notif.Allow, notif.Is(arg, 0))).
+		inNamespaces(notif.Allow, notLauncher(arg)).mayContinue(idInRegister).noted("only the sandbox's own processes")
+}
+
+// priority is a row for calls that take a kind of target and an id.
+func priority(names string, process, group uint32) row {
+	return virtual(names, ByThread, func(c *Call) Verdict {
+		switch which := uint32(c.Args[0]); {
+		case which == process:
+			return c.ifOwnTask(c.int(1))
+		case which == group:
+			return c.ifOwnGroup(c.int(1))
+		case which == group+1: // every process of a user
+			return Errno(unix.EPERM)
+		}
+		return Errno(unix.EINVAL)
+	}).except(notif.When(notif.Allow, notif.Is(0, process, group), notif.Is(1, 0))).
+		mayContinue(idInRegister).noted("only the sandbox's own processes and groups")
+}
+
+func atTask(arg int) func(*Call) Verdict {
+	return func(c *Call) Verdict { return c.ifOwnTask(c.int(arg)) }
+}
+
+// ifOwnTask lets a call continue if id names a task of the sandbox, or cannot name any task.
+func (c *Call) ifOwnTask(id int) Verdict {
+	switch {
+	case id <= 0 || c.Threads.Find(id) != nil || c.Threads.FindZombie(id) != 0:
+		return proceeds()
+	case id == c.Threads.GuestID(c.Threads.Launcher):
+		return Errno(unix.EPERM) // it is every command's parent, and so must seem to exist
+	}
+	return Errno(unix.ESRCH)
+}
+
+// ifOwnGroup lets a call continue if a guest is in the process group. Groups do not cross
+// sessions, so then all its members are guests.
+func (c *Call) ifOwnGroup(id int) Verdict {
+	if c.Layers.Namespaces {
+		return proceeds()
+	}
+	// A command is in init's group for the moment before its setsid.
+	if initGroup, _ := unix.Getpgid(c.Threads.Launcher); id != initGroup {
+		for _, p := range c.Threads.Processes() {
+			if group, err := unix.Getpgid(p.Pid); err == nil && group == id {
+				return proceeds()
+			}
+		}
+	}
+	return Errno(unix.ESRCH)
+}
+
+func kill(c *Call) Verdict {
+	switch id := c.int(0); {
+	case id == -1:
+		return c.signalAll(c.int(1))
+	case id < 0:
+		return c.ifOwnGroup(-id)
+	default:
+		return c.ifOwnTask(id)
+	}
+}
+
+// signalAll stands in for kill(-1), which must never reach the kernel outside a PID namespace.
+func (c *Call) signalAll(signal int) Verdict {
+	const lastSignal = 64
+	if signal < 0 || signal > lastSignal {
+		return Errno(unix.EINVAL)
+	}
+	errno := unix.ESRCH
+	for _, p := range c.Threads.Processes() {
+		if p != c.Thread.Process && c.Init.Send(&initwire.Signal{Pid: p.Pid, Signal: unix.Signal(signal)}) == nil {
+			errno = 0
+		}
+	}
+	return Errno(errno)
+}
+
+// setOwner serves F_SETOWN, which chooses who gets a descriptor's signals.
+func setOwner(c *Call) Verdict {
+	if id := c.int(2); id < 0 {
+		return c.ifOwnGroup(-id)
+	}
+	return c.ifOwnTask(c.int(2))
+}
+
+func prlimit(c *Call) Verdict {
+	id := c.int(0)
+	if c.int(1) != unix.RLIMIT_CORE {
+		return c.ifOwnTask(id)
+	}
+	thread := c.Thread
+	if id != 0 {
+		if thread = c.Threads.Find(id); thread == nil {
+			return Errno(unix.ESRCH)
+		}
+	}
+	return c.coreLimit(thread.Process, c.Args[2], c.Args[3])
+}
+
+// coreLimit reads and sets the limit that a process believes in. Lowering the real one to zero
+// would let the kernel pipe a core to the host's handler.
+func (c *Call) coreLimit(p *threads.Process, newAddr, oldAddr uint64) Verdict {
+	old := p.CoreLimit
+	if newAddr != 0 {
+		var limit unix.Rlimit
+		switch errno := c.read(newAddr, notif.Bytes(&limit)); {
+		case errno != 0:
+			return Errno(errno)
+		case limit.Cur > limit.Max:
+			return Errno(unix.EINVAL)
+		case limit.Max > old.Max:
+			return Errno(unix.EPERM)
+		}
+		p.CoreLimit = limit
+	}
+	if oldAddr == 0 {
+		return Value(0)
+	}
+	return Errno(c.write(oldAddr, notif.Bytes(&old)))
+}

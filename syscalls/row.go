@@ -1,0 +1,119 @@
+// Package syscalls is the table that gives every syscall a disposition, and the handlers of
+// those that the supervisor answers. The filter, the dispatch and the documentation all come
+// from the table.
+package syscalls
+
+import (
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/notif"
+)
+
+// Owner is the actor that runs a handler. A call passes its thread's actor, then its descriptor
+// table's, and then goes to the one that owns the state it needs.
+type Owner uint8
+
+// The owners.
+const (
+	ByThread Owner = iota
+	ByTable
+	ByVFS
+	ByNetwork
+)
+
+// Layers says what the kernel confines by itself, and so what need not be notified.
+type Layers struct {
+	Namespaces bool // the guests have their own PID, IPC, UTS and network namespaces
+	// ScopedUnix is set when Landlock keeps guests from the host's unix sockets, by path or abstract name.
+	ScopedUnix bool
+}
+
+// Args are a call's arguments.
+type Args = [6]uint64
+
+// row is a line of the table: what is done with one or more calls.
+type row struct {
+	names string // separated by spaces; those that the architecture lacks are passed over
+	note  string
+
+	rule   notif.Rule
+	ruleIn func(Layers) (notif.Rule, bool) // replaces rule where it says so
+
+	owner   Owner
+	handler func(*Call) Verdict
+	fds     []int // the arguments that are descriptors
+	// harmless says why the handler may let the call continue. Without it, it may not.
+	harmless string
+
+	// An older spelling borrows the row of base, once respell has rearranged its arguments.
+	base    string
+	respell func(Args) Args
+}
+
+// native calls run in the kernel unseen.
+func native(names string) row { return row{names: names, rule: notif.Rule{Default: notif.Allow}} }
+
+// blocked calls fail in the filter.
+func blocked(errno unix.Errno, names string) row {
+	return row{names: names, rule: notif.Rule{Default: notif.Fail(errno)}}
+}
+
+// virtual calls are answered by a handler. fds are the arguments that hold descriptors.
+func virtual(names string, owner Owner, handler func(*Call) Verdict, fds ...int) row {
+	return row{names: names, rule: notif.Rule{Default: notif.Notify}, owner: owner, handler: handler, fds: fds}
+}
+
+// spelling is a call that means the same as base with other arguments.
+func spelling(name, base string, respell func(Args) Args) row {
+	return row{names: name, base: base, respell: respell}
+}
+
+// noted adds what a reader of the table should know, above all where Linux differs.
+func (r row) noted(note string) row {
+	r.note = note
+	return r
+}
+
+// except puts cases, chosen by argument, ahead of the row's disposition.
+func (r row) except(cases ...notif.Case) row {
+	r.rule.Cases = cases
+	return r
+}
+
+// otherwise replaces what happens when no case holds.
+func (r row) otherwise(action notif.Action) row {
+	r.rule.Default = action
+	return r
+}
+
+// inNamespaces gives the rule for sandboxes that have namespaces.
+func (r row) inNamespaces(action notif.Action, cases ...notif.Case) row {
+	r.ruleIn = func(l Layers) (notif.Rule, bool) { return notif.Rule{Cases: cases, Default: action}, l.Namespaces }
+	return r
+}
+
+// mayContinue lets the handler answer Continue. By then the guest may have changed its memory and
+// what its descriptor numbers mean, so the reason must hold whatever those are.
+func (r row) mayContinue(reason string) row {
+	r.harmless = reason
+	return r
+}
+
+func (r *row) ruleFor(layers Layers) notif.Rule {
+	if r.ruleIn != nil {
+		if rule, applies := r.ruleIn(layers); applies {
+			return rule
+		}
+	}
+	return r.rule
+}
+
+// family is a titled group of rows.
+type family struct {
+	name string
+	rows []row
+}
+
+func (r *row) each() []string { return strings.Fields(r.names) }

@@ -1,0 +1,146 @@
+package syscalls
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+	"github.com/bvisor/bvisor/vfs"
+)
+
+type verdictKind uint8
+
+const (
+	result verdictKind = iota
+	install
+	proceed
+	execute
+	postpone
+)
+
+// Verdict is a handler's decision.
+type Verdict struct {
+	kind  verdictKind
+	value int64 // the result, or the descriptor to install
+	errno unix.Errno
+
+	file        *vfs.File
+	closeOnExec bool
+	release     func()
+
+	plan *initwire.ExecPlan
+	wait *Wait
+}
+
+// Wait is a call that cannot be answered yet. Nothing blocks for it: it is polled when
+// World.Wake is called or another goroutine posts, and otherwise every so often.
+type Wait struct {
+	// Poll gives the next verdict, which may be to wait again. If nil, the handler runs again.
+	Poll func() Verdict
+	// Abandon, if set, is called when the wait ends in any way other than by Poll.
+	Abandon func()
+	// OnSignal is the answer when the thread has a signal to take: Restartable, EINTR, or zero
+	// for a wait that is short and no signal ends.
+	OnSignal unix.Errno
+	// NotBefore, if set, is when to poll, whatever happens sooner.
+	NotBefore time.Time
+}
+
+// Restartable is the kernel's ERESTARTSYS: EINTR, unless the handler has SA_RESTART.
+const Restartable = unix.Errno(512)
+
+// Value answers with a result.
+func Value(n int) Verdict { return Verdict{value: int64(n)} }
+
+// Errno answers with an error or, for zero, with success.
+func Errno(errno unix.Errno) Verdict {
+	if errno == vfs.ErrCopying {
+		return Postpone(&Wait{})
+	}
+	return Verdict{errno: errno}
+}
+
+// Postpone leaves the call waiting.
+func Postpone(w *Wait) Verdict { return Verdict{kind: postpone, wait: w} }
+
+// Delay has the call handled, from the start, once d has passed.
+func (c *Call) Delay(d time.Duration) Verdict { return Postpone(&Wait{NotBefore: time.Now().Add(d)}) }
+
+// proceeds lets the kernel run the call. Only a row marked mayContinue can use it.
+func proceeds() Verdict { return Verdict{kind: proceed} }
+
+// gives answers with a copy of fd, and closes fd. file, if set, is recorded for the new descriptor.
+func gives(fd int, file *vfs.File, closeOnExec bool) Verdict {
+	return Verdict{kind: install, value: int64(fd), file: file, closeOnExec: closeOnExec}
+}
+
+// lends is gives for a descriptor that has another owner; release is called in place of close.
+func lends(fd int, closeOnExec bool, release func()) Verdict {
+	return Verdict{kind: install, value: int64(fd), closeOnExec: closeOnExec, release: release}
+}
+
+// Installed tells a descriptor table what an answer has put in it.
+type Installed struct {
+	FD          int
+	File        *vfs.File
+	CloseOnExec bool
+}
+
+// Answer carries out a verdict. It is the one place that replies, and does so at most once.
+func (c *Call) Answer(v Verdict) (added Installed) {
+	if c.answered {
+		return added
+	}
+	if c.wait = v.wait; v.kind == postpone {
+		return added
+	}
+	c.answered = true
+	if v.kind == proceed && c.entry.harmless == "" && !c.Watched() || c.traced && v.kind != execute && v.errno == 0 {
+		v = Errno(unix.ENOSYS)
+	}
+	switch {
+	case c.traced:
+		if v.plan == nil {
+			v.plan = &initwire.ExecPlan{Errno: v.errno}
+		}
+		v.plan.Tid, v.plan.Ticket = c.Tid, c.id
+		_ = c.Init.Send(v.plan) // if init is gone, so is the guest
+	case v.kind == proceed:
+		c.Listener.Continue(c.id)
+	case v.kind == install:
+		return c.install(&v)
+	default:
+		c.Listener.Reply(c.id, v.value, v.errno)
+	}
+	return added
+}
+
+func (c *Call) install(v *Verdict) Installed {
+	fd, errno := c.Listener.ReplyFD(c.id, int(v.value), v.closeOnExec)
+	if v.release != nil {
+		v.release()
+	} else {
+		_ = unix.Close(int(v.value))
+	}
+	if errno != 0 {
+		c.Listener.Reply(c.id, 0, errno)
+		return Installed{}
+	}
+	return Installed{fd, v.file, v.closeOnExec}
+}
+
+// Waiting returns the call's wait, or nil if it is not waiting.
+func (c *Call) Waiting() *Wait { return c.wait }
+
+// Answered reports whether the call has had its reply.
+func (c *Call) Answered() bool { return c.answered }
+
+// Abort ends a call that no handler will answer.
+func (c *Call) Abort(errno unix.Errno) {
+	w := c.wait
+	c.Answer(Verdict{errno: errno})
+	if w != nil && w.Abandon != nil {
+		w.Abandon()
+	}
+}

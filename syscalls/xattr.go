@@ -1,0 +1,95 @@
+package syscalls
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/vfs"
+)
+
+func xattrLookRows() []row {
+	return append(append(threeForms("getxattr", getxattr), threeForms("listxattr", listxattr)...),
+		blocked(unix.ENOSYS, "getxattrat listxattrat"))
+}
+
+func xattrChangeRows() []row {
+	return append(append(threeForms("setxattr", setxattr), threeForms("removexattr", removexattr)...),
+		blocked(unix.ENOSYS, "setxattrat removexattrat"))
+}
+
+func threeForms(name string, act func(*Call, vfs.Node) Verdict) []row {
+	const note = "only the user namespace"
+	return []row{
+		virtual(name, ByVFS, on(atPath, act)).noted(note),
+		virtual("l"+name, ByVFS, on(atSymlink, act)).noted(note),
+		virtual("f"+name, ByVFS, on(atOpenFile, act), 0).noted(note),
+	}
+}
+
+func (c *Call) xattrName() (string, unix.Errno) {
+	const maxName = 255
+	name, errno := c.text(c.Args[1], maxName+1)
+	if errno == unix.ENAMETOOLONG || errno == 0 && name == "" {
+		errno = unix.ERANGE
+	}
+	return name, errno
+}
+
+// writeSized answers a call that returns just the length when its buffer's size is zero.
+func (c *Call) writeSized(addr, size uint64, data []byte) Verdict {
+	switch {
+	case size == 0:
+		return Value(len(data))
+	case size < uint64(len(data)):
+		return Errno(unix.ERANGE)
+	}
+	return c.writeCounted(addr, data)
+}
+
+func getxattr(c *Call, n vfs.Node) Verdict {
+	var value string
+	name, errno := c.xattrName()
+	if errno == 0 {
+		value, errno = c.FS.GetXattr(n, name)
+	}
+	if errno != 0 {
+		return Errno(errno)
+	}
+	return c.writeSized(c.Args[2], c.Args[3], []byte(value))
+}
+
+func listxattr(c *Call, n vfs.Node) Verdict {
+	names, errno := c.FS.ListXattrs(n)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	var list []byte
+	for _, name := range names {
+		list = append(append(list, name...), 0)
+	}
+	return c.writeSized(c.Args[1], c.Args[2], list)
+}
+
+func setxattr(c *Call, n vfs.Node) Verdict {
+	name, errno := c.xattrName()
+	switch {
+	case c.int(4)&^(unix.XATTR_CREATE|unix.XATTR_REPLACE) != 0:
+		return Errno(unix.EINVAL)
+	case errno != 0:
+		return Errno(errno)
+	case c.Args[3] > vfs.MaxXattr:
+		return Errno(unix.E2BIG)
+	}
+	value := make([]byte, c.Args[3])
+	if errno = c.read(c.Args[2], value); errno == 0 {
+		errno = c.FS.SetXattr(n, name, value, c.int(4))
+	}
+	return Errno(errno)
+}
+
+func removexattr(c *Call, n vfs.Node) Verdict {
+	name, errno := c.xattrName()
+	if errno == 0 {
+		errno = c.FS.RemoveXattr(n, name)
+	}
+	return Errno(errno)
+}
