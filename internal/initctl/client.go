@@ -163,3 +163,6 @@ func (c *Client) exits(patience time.Duration) bool {
 	}
 	return false
 }
+
+// Buffered reports whether Next has an event that a poll of FD would not show.
+func (c *Client) Buffered() bool { return c.end-c.start >= initwire.EventSize }

@@ -1,0 +1,128 @@
+package actors
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+	"github.com/bvisor/bvisor/notif"
+	"github.com/bvisor/bvisor/syscalls"
+)
+
+var errInitGone = errors.New("its init or launcher was killed")
+
+// maxEventsPerTurn keeps guests that fork without pause from starving the API.
+const maxEventsPerTurn = 4096
+
+// driver holds what the loop reuses from call to call.
+type driver struct {
+	*Sandbox
+	notification notif.Notification
+	event        initwire.Event
+	spare        *syscalls.Call
+}
+
+// drive is the one goroutine that runs a sandbox's actors.
+func (s *Sandbox) drive() {
+	defer s.finish()
+	defer func() {
+		if reason := recover(); reason != nil {
+			s.log.Error().Str("panic", fmt.Sprint(reason)).Bytes("stack", debug.Stack()).Msg("supervisor panicked")
+			s.End(fmt.Errorf("the supervisor panicked: %v", reason))
+		}
+	}()
+	d := driver{Sandbox: s}
+	for s.Err() == nil {
+		ready := s.poller.wait(s.nextRetry())
+		// Init reports a fork or an exec before the task runs on, so taking its events first
+		// keeps the tree exact for every notification.
+		if ready.events {
+			d.readEvents()
+		}
+		if ready.posted {
+			s.runPosted()
+		}
+		if ready.call && s.Err() == nil {
+			d.readCall()
+		}
+		if ready.hungUp {
+			s.End(errInitGone)
+		}
+		s.retryWaits()
+	}
+}
+
+func (s *Sandbox) runPosted() {
+	s.poller.settle()
+	s.mutex.Lock()
+	batch := s.posted
+	s.posted = nil
+	s.mutex.Unlock()
+	for _, p := range batch {
+		if s.Err() == nil {
+			p.to.send(p.work)
+			s.world.FS.Settle()
+		}
+	}
+	s.wake()
+}
+
+func (d *driver) readEvents() {
+	for turn := 0; d.Err() == nil && (turn < maxEventsPerTurn || d.world.Init.Buffered()); turn++ {
+		arrived, err := d.world.Init.Next(&d.event)
+		switch {
+		case err != nil:
+			d.End(errInitGone)
+		case !arrived:
+			return
+		case d.event.Kind == initwire.ExecWanted:
+			call := d.newCall()
+			call.Traced(&d.world, &d.event)
+			d.begin(call)
+		case d.event.Kind == initwire.Interrupted:
+			d.interrupted(int(d.event.Tid))
+		default:
+			d.reader.send(&d.event)
+		}
+	}
+}
+
+func (d *driver) readCall() {
+	n := &d.notification
+	if !d.world.Listener.Receive(n) {
+		return
+	}
+	if d.world.Threads.Thread(int(n.Tid)) == nil {
+		d.readEvents() // it may have been born since the poll
+	}
+	call := d.newCall()
+	call.Notified(&d.world, n)
+	d.begin(call)
+}
+
+func (d *driver) newCall() *syscalls.Call {
+	if d.spare == nil {
+		d.spare = new(syscalls.Call)
+	}
+	return d.spare
+}
+
+func (d *driver) begin(call *syscalls.Call) {
+	if d.dispatch(call); call.Waiting() != nil {
+		d.spare = nil
+		d.park(call)
+	}
+}
+
+// dispatch sends a call through the actors. The driver owns it throughout, so that it gets an
+// answer even if an actor on its way has stopped or panics.
+func (s *Sandbox) dispatch(call *syscalls.Call) {
+	s.reader.send(call)
+	s.world.FS.Settle()
+	if !call.Answered() && call.Waiting() == nil {
+		call.Abort(unix.EIO)
+	}
+}

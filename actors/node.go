@@ -1,0 +1,165 @@
+// Package actors is a sandbox's supervisor: a tree of protoactor actors, and the goroutine that
+// drives them.
+//
+// The actors use the synchronized dispatcher, so a message is handled before its send returns,
+// unless its receiver is already running. That holds only with one sender, so everything here
+// runs on the sandbox's driver goroutine, and other goroutines post to it. Exported methods
+// are safe for concurrent use.
+package actors
+
+import (
+	"fmt"
+	"log/slog"
+	"math"
+	"runtime/debug"
+	"strconv"
+	"sync"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+// Kind is a kind of actor.
+type Kind string
+
+// The kinds of actor.
+const (
+	KindSandbox Kind = "sandbox"
+	KindReader  Kind = "reader"
+	KindVFS     Kind = "vfs"
+	KindNetwork Kind = "network"
+	KindLimits  Kind = "limits"
+	KindFDTable Kind = "fdtable"
+	KindCommand Kind = "command"
+	KindProcess Kind = "process"
+	KindThread  Kind = "thread"
+)
+
+// system is the process's one ActorSystem. Each sandbox logs for its own actors.
+var system = sync.OnceValue(func() *actor.ActorSystem {
+	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
+		return slog.New(slog.DiscardHandler)
+	}))
+})
+
+var (
+	inline = actor.WithDispatcher(actor.NewSynchronizedDispatcher(math.MaxInt))
+	// A restart would bring an actor back with no state, under guests that depend on it.
+	neverRestart = actor.WithSupervisor(actor.NewOneForOneStrategy(0, 0, func(any) actor.Directive { return actor.StopDirective }))
+)
+
+// behaviour is what makes one kind of actor.
+type behaviour interface {
+	receive(message any)
+	// halt does what must follow when the actor is stopped or fails, but not when its work is done.
+	halt(cause error)
+}
+
+// job is a message that runs as the actor that receives it.
+type job func()
+
+// node is one actor of the tree.
+type node struct {
+	sandbox   *Sandbox
+	behaviour behaviour
+	id        string
+	serial    uint64
+	kind      Kind
+	parent    *node
+	children  map[*node]struct{}
+
+	pid     *actor.PID
+	context actor.Context
+	stopped bool
+	cause   error // why it was stopped; nil if its work was done
+}
+
+// spawn starts n as a child of parent. Under a stopped parent it is born stopped.
+func (s *Sandbox) spawn(n *node, parent *node, kind Kind, b behaviour) {
+	s.serial++
+	*n = node{sandbox: s, behaviour: b, id: string(kind), serial: s.serial, kind: kind, parent: parent}
+	if kind == KindFDTable || kind == KindCommand || kind == KindProcess || kind == KindThread {
+		n.id += "-" + strconv.FormatUint(s.serial, 10)
+	}
+	props := actor.PropsFromProducer(func() actor.Actor { return n }, inline, neverRestart)
+	switch {
+	case parent == nil:
+		n.pid = system().Root.Spawn(props)
+	case parent.stopped:
+		n.stopped, n.cause = true, parent.cause
+		return
+	default:
+		n.pid = parent.context.Spawn(props)
+		if parent.children == nil {
+			parent.children = map[*node]struct{}{}
+		}
+		parent.children[n] = struct{}{}
+	}
+	s.publish(n, Started, nil)
+}
+
+// Receive implements actor.Actor.
+func (n *node) Receive(context actor.Context) {
+	defer n.survive()
+	switch message := context.Message().(type) {
+	case *actor.Started:
+		n.context = context
+	case *actor.Stopping:
+		n.stopping()
+	case *actor.Stopped, *actor.Terminated:
+	case job:
+		message()
+	default:
+		n.behaviour.receive(message)
+	}
+}
+
+// survive turns a panic into a stop. It recovers here, not in protoactor, to get the stack.
+func (n *node) survive() {
+	if reason := recover(); reason != nil {
+		cause := fmt.Errorf("the %s actor panicked: %v", n.id, reason)
+		n.sandbox.log.Error().Str("actor", n.id).Str("panic", fmt.Sprint(reason)).Bytes("stack", debug.Stack()).Msg("actor panicked")
+		n.sandbox.publish(n, Failed, cause)
+		if n.stopped {
+			n.sandbox.End(cause) // it may not have killed what it should
+		}
+		n.stop(cause)
+	}
+}
+
+// send delivers a message, unless the actor has stopped.
+func (n *node) send(message any) {
+	if !n.stopped {
+		system().Root.Send(n.pid, message)
+	}
+}
+
+// stop ends the actor and its children, with the consequences that their kinds have.
+func (n *node) stop(cause error) {
+	if !n.stopped {
+		n.stopped, n.cause = true, cause
+		system().Root.Stop(n.pid)
+	}
+}
+
+// retire ends an actor whose work is done.
+func (n *node) retire() { n.stop(nil) }
+
+func (n *node) stopping() {
+	if !n.stopped { // its parent is stopping
+		n.stopped, n.cause = true, n.parent.cause
+	}
+	if n.parent != nil {
+		delete(n.parent.children, n)
+	}
+	n.sandbox.publish(n, Stopped, n.cause)
+	if n.cause != nil {
+		n.behaviour.halt(n.cause)
+	}
+}
+
+// vital is the behaviour that the sandbox's single actors share: it cannot go on without them.
+type vital struct{ node }
+
+func (v *vital) halt(cause error) { v.sandbox.End(cause) }
+
+func (*vital) receive(any) {}

@@ -1,0 +1,98 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// ErrNotFound means that no directory of PATH has the program.
+var ErrNotFound = errors.New("no such program")
+
+// Spec describes a command.
+type Spec struct {
+	Program    string
+	SearchPath string // for a Program with no slash
+	Args, Env  []string
+	Dir        string // absolute
+	Stdio      [3]int // stay the caller's
+	Terminal   int    // which of Stdio is the controlling terminal, or -1
+	Timeout    time.Duration
+}
+
+// Run starts a command, and returns once its program is running. A bad Dir is a *fs.PathError.
+// ctx bounds only the start.
+func (s *Sandbox) Run(ctx context.Context, spec *Spec) (*Command, error) {
+	c := &Command{started: make(chan struct{}), done: make(chan struct{})}
+	var failure error
+	if err := s.do(&s.vfs.node, func() { failure = s.launch(c, spec) }); err != nil {
+		return nil, err
+	}
+	if failure != nil {
+		return nil, failure
+	}
+	defer context.AfterFunc(ctx, func() { c.Kill(ctx.Err()) })()
+	<-c.started
+	return c, c.startErr
+}
+
+func (s *Sandbox) launch(c *Command, spec *Spec) error {
+	files := s.world.FS
+	dir, errno := files.Lookup(vfs.Path{Name: spec.Dir, Follow: true})
+	if errno == 0 && !dir.IsDir() {
+		errno = unix.ENOTDIR
+	}
+	if errno == 0 {
+		errno = files.Access(dir, unix.X_OK)
+	}
+	if errno != 0 {
+		return &fs.PathError{Op: "chdir", Path: spec.Dir, Err: errno}
+	}
+	program, err := findProgram(files, dir, spec)
+	if err != nil {
+		return err
+	}
+	c.dir, c.began = dir.Keep(), time.Now()
+	s.spawn(&c.node, &s.root.node, KindCommand, c)
+	s.commands[c.serial] = c
+	s.log.Debug().Str("actor", c.id).Strs("args", spec.Args).Msg("command starting")
+	if spec.Timeout > 0 {
+		c.timer = time.AfterFunc(spec.Timeout, func() { c.Kill(ErrTimedOut) })
+	}
+	request := &initwire.Spawn{Command: c.serial, Path: program, Args: spec.Args, Env: spec.Env, Terminal: spec.Terminal}
+	if err := s.world.Init.Send(request, spec.Stdio[:]...); err != nil {
+		c.neverStarted(errors.Join(s.Err(), err))
+	}
+	return nil
+}
+
+// findProgram searches as execvp does, in the sandbox's filesystem.
+func findProgram(files *vfs.FS, dir vfs.Node, spec *Spec) (string, error) {
+	if strings.Contains(spec.Program, "/") {
+		return spec.Program, nil
+	}
+	failure := ErrNotFound
+	for _, entry := range filepath.SplitList(spec.SearchPath) {
+		if entry == "" {
+			entry = "."
+		}
+		name := entry + "/" + spec.Program
+		n, errno := files.Lookup(vfs.Path{From: dir, Name: name, Follow: true})
+		if errno != 0 || n.IsDir() {
+			continue
+		}
+		if files.Access(n, unix.X_OK) == 0 {
+			return name, nil
+		}
+		failure = unix.EACCES
+	}
+	return "", failure
+}

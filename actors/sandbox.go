@@ -1,0 +1,177 @@
+package actors
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-multierror"
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/internal/store"
+	"github.com/bvisor/bvisor/syscalls"
+)
+
+// initPatience is how long init gets to kill the guests and remove the store.
+const initPatience = 5 * time.Second
+
+// The ordinary reasons for which a sandbox ends.
+var (
+	ErrClosed  = errors.New("the sandbox is closed")
+	ErrExpired = errors.New("the sandbox has reached the end of its lifetime")
+)
+
+// Sandbox is the root of one actor tree.
+type Sandbox struct {
+	log       zerolog.Logger
+	storePath string
+	world     syscalls.World
+	poller    *poller
+
+	root    vital
+	reader  reader
+	vfs     vfsActor
+	network networkActor
+	limits  limitsActor
+
+	serial      uint64
+	commands    map[uint64]*Command
+	waits       []*waiter
+	woken       bool
+	interceptor Interceptor
+	subscribers map[*Subscription]struct{}
+
+	mutex  sync.Mutex
+	posted []posting
+	cause  atomic.Pointer[error] // why it is ending
+	expiry *time.Timer
+	done   chan struct{}
+	errs   error // of the teardown
+}
+
+type posting struct {
+	to   *node
+	work job
+}
+
+// post has work run as an actor, unless the sandbox ends first. Any goroutine may call it.
+func (s *Sandbox) post(to *node, work job) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.Err() != nil {
+		return
+	}
+	if s.posted = append(s.posted, posting{to, work}); len(s.posted) == 1 {
+		s.poller.wake()
+	}
+}
+
+// do is post for a caller that waits. If it returns an error, work is not running and never will.
+func (s *Sandbox) do(to *node, work job) error {
+	finished := make(chan struct{})
+	s.post(to, func() {
+		work()
+		close(finished)
+	})
+	select {
+	case <-finished:
+	case <-s.done:
+	}
+	select {
+	case <-finished:
+		return nil
+	default:
+		return s.Err()
+	}
+}
+
+// End starts to end the sandbox. Its guests are killed whatever state the actors are in.
+func (s *Sandbox) End(cause error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if !errors.Is(cause, ErrClosed) {
+		cause = fmt.Errorf("%w: %w", ErrClosed, cause)
+	}
+	if s.cause.CompareAndSwap(nil, &cause) {
+		s.world.Init.HangUp()
+		s.poller.wake()
+	}
+}
+
+// Err returns why the sandbox has ended or is ending, or nil. The error is or wraps ErrClosed.
+func (s *Sandbox) Err() error {
+	if cause := s.cause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// Done is closed once the sandbox has ended and nothing of it is left.
+func (s *Sandbox) Done() <-chan struct{} { return s.done }
+
+// Layers reports what confines the guests besides interception.
+func (s *Sandbox) Layers() syscalls.Layers { return s.world.Layers }
+
+// Close ends the sandbox and waits, for a bounded time, until nothing of it is left.
+func (s *Sandbox) Close() error {
+	s.End(ErrClosed)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*initPatience)
+	defer cancel()
+	select {
+	case <-s.done:
+		return s.errs
+	case <-ctx.Done():
+		return multierror.Append(nil, errors.New("the guests are dead, but the supervisor is still stuck in a host filesystem"))
+	}
+}
+
+// release frees whatever start has made so far.
+func (s *Sandbox) release() error {
+	errs := multierror.Append(nil, s.world.Init.Close(initPatience))
+	for _, w := range s.waits {
+		w.call.Abort(unix.EIO)
+	}
+	s.waits = nil
+	if s.root.pid != nil {
+		s.root.retire()
+	}
+	errs = multierror.Append(errs, s.network.close(), s.limits.close())
+	s.world.IPC.Close()
+	if s.world.FS != nil {
+		s.world.FS.Close()
+	}
+	if s.world.Listener != 0 {
+		_ = unix.Close(int(s.world.Listener))
+	}
+	s.poller.close()
+	return multierror.Append(errs, store.Release(s.storePath)).ErrorOrNil()
+}
+
+// finish runs when the driver stops.
+func (s *Sandbox) finish() {
+	s.mutex.Lock() // no post or End is using the poller after this
+	s.posted = nil
+	s.mutex.Unlock()
+	if s.expiry != nil {
+		s.expiry.Stop()
+	}
+	cause := s.Err()
+	var errs *multierror.Error
+	if cause != ErrClosed && !errors.Is(cause, ErrExpired) { //nolint:errorlint // a failure wraps ErrClosed too
+		s.log.Error().Err(cause).Msg("sandbox failed")
+		errs = multierror.Append(errs, cause)
+	}
+	s.errs = multierror.Append(errs, s.release()).ErrorOrNil()
+	for _, c := range s.commands {
+		c.abandon(cause)
+	}
+	for subscription := range s.subscribers {
+		close(subscription.events)
+	}
+	s.log.Debug().Msg("sandbox closed")
+	close(s.done)
+}

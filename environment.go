@@ -1,0 +1,61 @@
+package bvisor
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+)
+
+// passedVariables are those of the caller's that guests get, with the LC_ ones. None holds a secret.
+var passedVariables = []string{
+	"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TERM", "COLORTERM", "NO_COLOR",
+	"SSL_CERT_FILE", "SSL_CERT_DIR",
+}
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// baseEnvironment returns what every command of a sandbox starts with.
+func baseEnvironment(c *Config, id identity) ([]string, error) {
+	env := []string{"PATH=" + defaultPath}
+	if home := callerHome(); home != "" {
+		env = append(env, "HOME="+home)
+	}
+	for _, entry := range os.Environ() {
+		name, _, valid := strings.Cut(entry, "=")
+		if valid && name != "" && name != "PWD" && (c.InheritEnv || slices.Contains(passedVariables, name) || strings.HasPrefix(name, "LC_")) {
+			env = append(env, entry)
+		}
+	}
+	if a := id.account; a != nil {
+		env = append(env, "HOME="+a.HomeDir, "USER="+a.Username, "LOGNAME="+a.Username)
+	}
+	return mergeEnvironment(env, c.Env)
+}
+
+// mergeEnvironment joins lists of entries. The last value of each name wins.
+func mergeEnvironment(lists ...[]string) (merged []string, err error) {
+	position := map[string]int{}
+	for _, entry := range slices.Concat(lists...) {
+		name, _, valid := strings.Cut(entry, "=")
+		if !valid || name == "" || strings.ContainsRune(entry, 0) {
+			return nil, fmt.Errorf("the environment entry for %q is not NAME=value, or has a NUL byte", name)
+		}
+		if i, seen := position[name]; seen {
+			merged[i] = entry
+			continue
+		}
+		position[name] = len(merged)
+		merged = append(merged, entry)
+	}
+	return merged, nil
+}
+
+func lookUpVariable(env []string, name string) string {
+	for _, entry := range env {
+		if value, found := strings.CutPrefix(entry, name+"="); found {
+			return value
+		}
+	}
+	return ""
+}

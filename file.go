@@ -1,0 +1,182 @@
+package bvisor
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// File is an open file or directory of a sandbox. Its data moves straight between the caller and
+// the kernel, so it suits files of any size.
+type File struct {
+	sandbox *Sandbox
+	name    string
+	node    vfs.Node
+	opened  fileInfo
+	data    *os.File // nil for a directory
+
+	mutex   sync.Mutex
+	entries []fs.DirEntry // not yet returned
+	listed  bool
+	closed  bool
+}
+
+// Open opens a file or directory for reading.
+func (s *Sandbox) Open(name string) (*File, error) { return s.OpenFile(name, os.O_RDONLY, 0) }
+
+// Create creates or empties a file, and opens it for reading and writing.
+func (s *Sandbox) Create(name string) (*File, error) {
+	return s.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o666)
+}
+
+var errSpecialFile = errors.New("not a regular file or directory")
+
+// OpenFile opens a file as [os.OpenFile] does. It refuses FIFOs and devices, with which a guest
+// could keep the caller waiting or reading for ever.
+func (s *Sandbox) OpenFile(name string, flag int, perm fs.FileMode) (*File, error) {
+	f := &File{sandbox: s, name: name}
+	special := false
+	err := s.at("open", name, func(files *vfs.FS, p vfs.Path) unix.Errno {
+		if n, errno := files.Lookup(p); errno == 0 && n.Kind() != unix.S_IFREG && !n.IsDir() && flag&os.O_EXCL == 0 {
+			special = true
+			return 0
+		}
+		opened, errno := files.Open(p, flag&^unix.O_PATH, unixMode(perm)&^apiUmask)
+		if errno != 0 {
+			return errno
+		}
+		if f.node = opened.File.Node(); f.node.IsDir() {
+			_ = unix.Close(opened.FD)
+		} else {
+			f.data = os.NewFile(uintptr(opened.FD), name)
+		}
+		st, _ := files.Stat(f.node)
+		f.opened = fileInfo{path.Base(name), st}
+		return 0
+	})
+	if special {
+		err = &fs.PathError{Op: "open", Path: name, Err: errSpecialFile}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Name returns the name that the file was opened by.
+func (f *File) Name() string { return f.name }
+
+func (f *File) failure(op string, err error) error {
+	return &fs.PathError{Op: op, Path: f.name, Err: err}
+}
+
+// Read implements [io.Reader].
+func (f *File) Read(p []byte) (int, error) {
+	if f.data == nil {
+		return 0, f.failure("read", unix.EISDIR)
+	}
+	return f.data.Read(p)
+}
+
+// ReadAt implements [io.ReaderAt].
+func (f *File) ReadAt(p []byte, offset int64) (int, error) {
+	if f.data == nil {
+		return 0, f.failure("read", unix.EISDIR)
+	}
+	return f.data.ReadAt(p, offset)
+}
+
+// Write implements [io.Writer].
+func (f *File) Write(p []byte) (int, error) {
+	if err := f.sandbox.tree.Err(); err != nil || f.data == nil {
+		return 0, f.failure("write", cmp.Or(err, error(unix.EBADF)))
+	}
+	return f.data.Write(p)
+}
+
+// Seek implements [io.Seeker]. A directory can only be rewound.
+func (f *File) Seek(offset int64, whence int) (int64, error) {
+	if f.data != nil {
+		return f.data.Seek(offset, whence)
+	}
+	if offset != 0 || whence != io.SeekStart {
+		return 0, f.failure("seek", unix.EISDIR)
+	}
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.entries, f.listed = nil, false
+	return 0, nil
+}
+
+// Stat describes the file as it is now.
+func (f *File) Stat() (fs.FileInfo, error) {
+	info := fileInfo{name: f.opened.name}
+	err := f.sandbox.tree.Files(func(files *vfs.FS) (errno unix.Errno) {
+		info.st, errno = files.Stat(f.node)
+		return errno
+	})
+	if err != nil {
+		return nil, f.failure("stat", err)
+	}
+	return info, nil
+}
+
+// ReadDir implements [fs.ReadDirFile]. The entries are in order of name.
+func (f *File) ReadDir(n int) ([]fs.DirEntry, error) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.closed {
+		return nil, f.failure("readdir", fs.ErrClosed)
+	}
+	if !f.listed {
+		if err := f.sandbox.tree.Files(f.list); err != nil {
+			return nil, f.failure("readdir", err)
+		}
+		f.listed = true
+	}
+	if n <= 0 {
+		n = len(f.entries)
+	} else if len(f.entries) == 0 {
+		return nil, io.EOF
+	}
+	n = min(n, len(f.entries))
+	taken := f.entries[:n:n]
+	f.entries = f.entries[n:]
+	return taken, nil
+}
+
+func (f *File) list(files *vfs.FS) unix.Errno {
+	entries, errno := files.List(f.node)
+	slices.SortFunc(entries, func(a, b vfs.Dirent) int { return cmp.Compare(a.Name, b.Name) })
+	f.entries = nil
+	for _, entry := range entries {
+		if entry.Kind == 0 {
+			n, _ := files.Lookup(vfs.Path{From: f.node, Name: entry.Name})
+			entry.Kind = n.Kind()
+		}
+		f.entries = append(f.entries, dirEntry{f, entry})
+	}
+	return errno
+}
+
+// Close closes the file.
+func (f *File) Close() error {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if f.closed {
+		return f.failure("close", fs.ErrClosed)
+	}
+	if f.closed = true; f.data == nil {
+		return nil
+	}
+	return f.data.Close()
+}

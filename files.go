@@ -1,0 +1,174 @@
+package bvisor
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// The methods in this file act on the sandbox's files as a guest with umask 022 would, and mirror
+// package os. A relative name starts at Config.Dir. Errors are *fs.PathError or *os.LinkError.
+
+const (
+	apiUmask = 0o022
+	// maxReadFile keeps a guest from filling the caller's memory with a huge or sparse file.
+	maxReadFile = 1 << 30
+)
+
+func (s *Sandbox) absolute(name string) string {
+	switch {
+	case name == "":
+		return s.dir
+	case path.IsAbs(name):
+		return name
+	}
+	return strings.TrimSuffix(s.dir, "/") + "/" + name
+}
+
+// path checks a name as the kernel would.
+func (s *Sandbox) path(name string) (vfs.Path, unix.Errno) {
+	switch {
+	case name == "":
+		return vfs.Path{}, unix.ENOENT
+	case strings.ContainsRune(name, 0):
+		return vfs.Path{}, unix.EINVAL
+	case len(name) >= unix.PathMax:
+		return vfs.Path{}, unix.ENAMETOOLONG
+	}
+	return vfs.Path{Name: s.absolute(name), Follow: true}, 0
+}
+
+// at runs an operation on a name.
+func (s *Sandbox) at(op, name string, act func(*vfs.FS, vfs.Path) unix.Errno) error {
+	err := s.tree.Files(func(files *vfs.FS) unix.Errno {
+		p, errno := s.path(name)
+		if errno != 0 {
+			return errno
+		}
+		return act(files, p)
+	})
+	if err != nil {
+		return &fs.PathError{Op: op, Path: name, Err: err}
+	}
+	return nil
+}
+
+// ReadFile returns a file's contents, up to 1 GiB. Use Open for more.
+func (s *Sandbox) ReadFile(name string) ([]byte, error) {
+	file, err := s.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	var data bytes.Buffer
+	if file.opened.Size() <= maxReadFile {
+		data.Grow(int(file.opened.Size()) + bytes.MinRead)
+		_, err = data.ReadFrom(io.LimitReader(file, maxReadFile+1))
+	}
+	if max(file.opened.Size(), int64(data.Len())) > maxReadFile {
+		return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("%w: over 1 GiB, so open it and stream it", unix.EFBIG)}
+	}
+	return data.Bytes(), err
+}
+
+// WriteFile writes a file, creating it with perm if need be.
+func (s *Sandbox) WriteFile(name string, data []byte, perm fs.FileMode) error {
+	file, err := s.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Close())
+}
+
+// MkdirAll makes a directory and any that are missing above it.
+func (s *Sandbox) MkdirAll(name string, perm fs.FileMode) error {
+	return s.at("mkdir", name, func(files *vfs.FS, p vfs.Path) unix.Errno {
+		dir := files.Root()
+		for part := range strings.SplitSeq(p.Name, "/") {
+			step := vfs.Path{From: dir, Name: part, Follow: true}
+			next, errno := files.Lookup(step)
+			if errno == unix.ENOENT {
+				if errno = files.Mkdir(step, unixMode(perm)&^apiUmask); errno == 0 {
+					next, errno = files.Lookup(step)
+				}
+			}
+			if errno != 0 {
+				return errno
+			}
+			if dir = next; !dir.IsDir() {
+				return unix.ENOTDIR
+			}
+		}
+		return 0
+	})
+}
+
+// Remove removes a file or an empty directory.
+func (s *Sandbox) Remove(name string) error { return s.at("remove", name, remove) }
+
+func remove(files *vfs.FS, p vfs.Path) unix.Errno {
+	if errno := files.Unlink(p); errno != unix.EISDIR {
+		return errno
+	}
+	return files.Rmdir(p)
+}
+
+// RemoveAll removes a name and everything below it, following no symlink. A missing name is no error.
+func (s *Sandbox) RemoveAll(name string) error {
+	if name == "" {
+		return nil
+	}
+	return s.at("removeall", name, func(files *vfs.FS, p vfs.Path) unix.Errno {
+		if last := path.Base(name); last == "." || last == ".." {
+			return unix.EINVAL
+		}
+		p.Name = "/" + strings.TrimRight(p.Name[1:], "/")
+		return removeTree(files, p)
+	})
+}
+
+func removeTree(files *vfs.FS, p vfs.Path) (first unix.Errno) {
+	switch errno := remove(files, p); errno {
+	case unix.ENOENT:
+		return 0
+	case unix.ENOTEMPTY:
+	default:
+		return errno
+	}
+	p.Follow = false
+	dir, errno := files.Lookup(p)
+	if errno != 0 {
+		return errno
+	}
+	entries, first := files.List(dir)
+	for _, entry := range entries {
+		first = cmp.Or(first, removeTree(files, vfs.Path{From: dir.Keep(), Name: entry.Name}))
+	}
+	return cmp.Or(first, files.Rmdir(p))
+}
+
+// Rename moves a file or directory, replacing what is at the new name.
+func (s *Sandbox) Rename(oldName, newName string) error {
+	err := s.at("rename", oldName, func(files *vfs.FS, from vfs.Path) unix.Errno {
+		to, errno := s.path(newName)
+		if errno != 0 {
+			return errno
+		}
+		return files.Rename(from, to, 0)
+	})
+	if err != nil {
+		return &os.LinkError{Op: "rename", Old: oldName, New: newName, Err: errors.Unwrap(err)}
+	}
+	return nil
+}

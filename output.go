@@ -1,0 +1,135 @@
+package bvisor
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type copyBuffer = [32 << 10]byte
+
+var copyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
+
+// output copies one of a command's streams to the caller.
+type output struct {
+	from      *os.File
+	to        io.Writer
+	turn      *sync.Mutex
+	delivered chan struct{}
+	err       error
+}
+
+// run copies until the stream ends or its read deadline passes. If the caller's writer fails, the
+// pipe is closed, so the command gets SIGPIPE.
+func (o *output) run(drains *drainGroup) {
+	err := o.copy(o.from)
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		closeFiles(o.from)
+		close(o.delivered)
+		return
+	}
+	// A background process holds the stream. What is in it now may be the command's own.
+	var pending int
+	_ = control(o.from, func(fd int) (err error) {
+		pending, err = unix.IoctlGetInt(fd, unix.TIOCINQ)
+		return err
+	})
+	_ = o.from.SetReadDeadline(time.Time{})
+	_ = o.copy(io.LimitReader(available{o.from}, int64(max(pending, maxTerminalBacklog))))
+	close(o.delivered)
+	drains.discard(o.from)
+}
+
+// maxTerminalBacklog is more than a pty can hold; FIONREAD reports only part of that.
+const maxTerminalBacklog = 128 << 10
+
+// copy returns the reader's error, and leaves the writer's in o.err.
+func (o *output) copy(from io.Reader) error {
+	buf := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(buf)
+	for o.err == nil {
+		n, err := from.Read(buf[:])
+		if n > 0 && o.to != nil {
+			o.write(buf[:n])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *output) write(data []byte) {
+	if o.turn != nil {
+		o.turn.Lock()
+		defer o.turn.Unlock()
+	}
+	if _, err := o.to.Write(data); err != nil {
+		o.err = fmt.Errorf("write the command's output: %w", err)
+	}
+}
+
+// available reads a non-blocking file until it would have to wait.
+type available struct{ file *os.File }
+
+func (a available) Read(p []byte) (n int, err error) {
+	if control(a.file, func(fd int) error { n, err = unix.Read(fd, p); return nil }) != nil || n <= 0 {
+		return 0, io.EOF
+	}
+	return n, nil
+}
+
+// maxDrains bounds the streams of finished commands that a sandbox keeps open. Past it, a
+// background process that writes gets SIGPIPE.
+const maxDrains = 256
+
+// drainGroup keeps reading the streams that background processes hold, so that they can write.
+type drainGroup struct {
+	mutex  sync.Mutex
+	files  map[*os.File]struct{}
+	closed bool
+	active sync.WaitGroup
+}
+
+// discard reads a file to its end, and closes it.
+func (g *drainGroup) discard(file *os.File) {
+	if !g.add(file) {
+		closeFiles(file)
+		return
+	}
+	defer g.active.Done()
+	_, _ = io.Copy(io.Discard, file)
+	closeFiles(file)
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	delete(g.files, file)
+}
+
+func (g *drainGroup) add(file *os.File) bool {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	if g.closed || len(g.files) >= maxDrains {
+		return false
+	}
+	if g.files == nil {
+		g.files = map[*os.File]struct{}{}
+	}
+	g.files[file] = struct{}{}
+	g.active.Add(1)
+	return true
+}
+
+func (g *drainGroup) close() {
+	g.mutex.Lock()
+	g.closed = true
+	for file := range g.files {
+		closeFiles(file)
+	}
+	g.mutex.Unlock()
+	g.active.Wait()
+}

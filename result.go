@@ -1,0 +1,114 @@
+package bvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/bvisor/bvisor/actors"
+)
+
+// Reason is why a command ended.
+type Reason string
+
+// The reasons.
+const (
+	Exited   Reason = "exit"     // by itself
+	Signaled Reason = "signal"   // by a signal from a guest, from the kernel or from Cmd.Signal
+	TimedOut Reason = "timeout"  // at its timeout, its context's deadline or the end of the sandbox's lifetime
+	Canceled Reason = "canceled" // with its context
+	LimitHit Reason = "limit"    // at the limit that Result.Limit names
+	Killed   Reason = "killed"   // by Cmd.Kill, with one of its actors, or with the sandbox
+)
+
+// Result is what a command did.
+type Result struct {
+	// Stdout and Stderr are what Bash captured, up to Config.MaxOutput bytes of each.
+	Stdout, Stderr                   []byte
+	StdoutTruncated, StderrTruncated bool
+
+	// ExitCode is the exit status, or 128 plus the number of the signal that ended the command.
+	ExitCode int
+	Reason   Reason
+	Signal   syscall.Signal
+	// Limit is "memory", "disk" or "pids" if the command reached that limit, even if it carried on.
+	Limit string
+
+	Duration, CPUTime time.Duration
+	PeakMemory        int64 // in bytes
+
+	// Denials lists the first 64 different things that the sandbox refused the command.
+	Denials []Denial
+}
+
+// Denial is something that the sandbox refused. Its Target is the guest's own text.
+type Denial struct {
+	Kind   string // "path" or "network"
+	Target string
+	Rule   string
+	Count  int
+}
+
+func newResult(o actors.Outcome) *Result {
+	r := &Result{Limit: o.Limit, Duration: o.Duration, CPUTime: o.CPUTime, PeakMemory: o.PeakMemory}
+	for _, d := range o.Denials {
+		r.Denials = append(r.Denials, Denial(d))
+	}
+	if r.ExitCode = o.Status.ExitStatus(); o.Status.Signaled() {
+		r.Signal = o.Status.Signal()
+		r.ExitCode = 128 + int(r.Signal)
+	}
+	switch {
+	case errors.Is(o.Cause, actors.ErrLimit):
+		r.Reason = LimitHit
+	case errors.Is(o.Cause, actors.ErrTimedOut), errors.Is(o.Cause, actors.ErrExpired), errors.Is(o.Cause, context.DeadlineExceeded):
+		r.Reason = TimedOut
+	case errors.Is(o.Cause, context.Canceled):
+		r.Reason = Canceled
+	case o.Cause != nil:
+		r.Reason = Killed
+	case r.Signal != 0:
+		r.Reason = Signaled
+	default:
+		r.Reason = Exited
+	}
+	return r
+}
+
+// ExitError reports a command that ran, and did not exit with 0. If its context or its sandbox
+// ended it, it wraps that error.
+type ExitError struct {
+	*Result
+	cause error
+}
+
+func (e *ExitError) Error() string {
+	switch {
+	case e.Reason == LimitHit:
+		return "the command reached the " + e.Limit + " limit"
+	case e.cause != nil:
+		return e.cause.Error()
+	case e.Reason == Signaled:
+		return fmt.Sprintf("signal: %v", e.Signal)
+	}
+	return fmt.Sprintf("exit status %d", e.ExitCode)
+}
+
+// Unwrap returns why the sandbox ended the command, if it did.
+func (e *ExitError) Unwrap() error { return e.cause }
+
+// ErrNotFound is wrapped by the StartError for a program that does not exist.
+var ErrNotFound = actors.ErrNotFound
+
+// StartError reports a program that could not be run.
+type StartError struct {
+	Name string
+	Err  error // wraps ErrNotFound, or is the errno of the exec
+}
+
+func (e *StartError) Error() string { return fmt.Sprintf("cannot run %q: %v", e.Name, e.Err) }
+
+// Unwrap returns the cause.
+func (e *StartError) Unwrap() error { return e.Err }

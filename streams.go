@@ -1,0 +1,284 @@
+package bvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/actors"
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// streams are the pipes and the pty between a command and its caller.
+type streams struct {
+	guest [3]*os.File // closed once the command has its copies
+	host  [3]*os.File // the other ends of those that are pipes
+	piped [3]bool     // the caller has asked for the stream as a pipe
+	pty   *os.File    // the master
+
+	outputs  []*output
+	readers  []io.Closer // of StdoutPipe and StderrPipe
+	inputErr atomic.Pointer[error]
+}
+
+// pipe makes the pipe for a stream. Only the host's end is non-blocking.
+func (s *streams) pipe(stream int) error {
+	var fds [2]int
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
+		return fmt.Errorf("make a pipe: %w", err)
+	}
+	guest, host := fds[1], fds[0]
+	if stream == 0 {
+		guest, host = host, guest
+	}
+	_ = unix.SetNonblock(host, true)
+	s.guest[stream], s.host[stream] = os.NewFile(uintptr(guest), "guest"), os.NewFile(uintptr(host), "pipe")
+	return nil
+}
+
+// StdinPipe returns a pipe to the command's standard input. Wait closes it.
+func (c *Cmd) StdinPipe() (io.WriteCloser, error) {
+	if err := c.claim(0, c.Stdin != nil); err != nil {
+		return nil, err
+	}
+	if err := c.streams.pipe(0); err != nil {
+		return nil, err
+	}
+	return c.streams.host[0], nil
+}
+
+// StdoutPipe returns a pipe from the command's standard output. It ends when the command has, even
+// if a background process still holds the stream. Read it to the end before calling Wait.
+func (c *Cmd) StdoutPipe() (io.ReadCloser, error) { return c.outputPipe(1, &c.Stdout) }
+
+// StderrPipe is StdoutPipe for the standard error.
+func (c *Cmd) StderrPipe() (io.ReadCloser, error) { return c.outputPipe(2, &c.Stderr) }
+
+func (c *Cmd) outputPipe(stream int, field *io.Writer) (io.ReadCloser, error) {
+	if err := c.claim(stream, *field != nil); err != nil {
+		return nil, err
+	}
+	reader, writer := io.Pipe()
+	*field = pipeWriter{writer}
+	c.streams.readers = append(c.streams.readers, reader)
+	return reader, nil
+}
+
+// pipeWriter marks a writer that is closed when its stream ends.
+type pipeWriter struct{ *io.PipeWriter }
+
+func (c *Cmd) claim(stream int, set bool) error {
+	switch {
+	case c.started:
+		return errors.New("the command has already been started")
+	case set || c.streams.piped[stream]:
+		return fmt.Errorf("the command's %s is already set", [...]string{"Stdin", "Stdout", "Stderr"}[stream])
+	}
+	c.streams.piped[stream] = true
+	return nil
+}
+
+// open makes the command's descriptors.
+func (s *streams) open(c *Cmd, spec *actors.Spec) error {
+	if s.piped[0] && c.onTerminal(0) {
+		c.Stdin, s.guest[0] = s.guest[0], nil // typed into the pty
+	}
+	var slave *os.File
+	if c.Terminal != nil {
+		var err error
+		if slave, err = s.openTerminal(c); err != nil {
+			return err
+		}
+	}
+	for i := range s.guest {
+		switch {
+		case c.onTerminal(i):
+			s.guest[i], spec.Terminal = slave, i
+		case i == 2 && !c.onTerminal(1) && sameWriter(c.Stdout, c.Stderr):
+			s.guest[i] = s.guest[1]
+		case s.guest[i] == nil:
+			if err := s.pipe(i); err != nil {
+				return errors.Join(err, slave.Close())
+			}
+		}
+		spec.Stdio[i] = int(s.guest[i].Fd())
+	}
+	return nil
+}
+
+func (c *Cmd) onTerminal(stream int) bool {
+	return c.Terminal != nil && (c.TerminalStreams[stream] || c.TerminalStreams == [3]bool{})
+}
+
+func sameWriter(a, b io.Writer) (same bool) {
+	defer func() { _ = recover() }() // their type may not be comparable
+	return a == b
+}
+
+func (s *streams) openTerminal(c *Cmd) (*os.File, error) {
+	var master, slave int
+	err := c.sandbox.tree.Files(func(files *vfs.FS) (errno unix.Errno) {
+		master, slave, errno = files.OpenTerminal()
+		return errno
+	})
+	if err != nil {
+		return nil, fmt.Errorf("make a terminal: %w", err)
+	}
+	s.pty = os.NewFile(uintptr(master), "terminal")
+	_ = c.Resize(*c.Terminal) // cannot fail on a new pty
+	return os.NewFile(uintptr(slave), "guest"), nil
+}
+
+// Resize changes the size of the command's terminal, and so sends it SIGWINCH.
+func (c *Cmd) Resize(size TerminalSize) error {
+	if c.streams.pty == nil {
+		return errors.New("the command has no terminal")
+	}
+	return control(c.streams.pty, func(fd int) error {
+		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
+	})
+}
+
+func control(file *os.File, act func(fd int) error) (failure error) {
+	raw, err := file.SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { failure = act(int(fd)) })
+	}
+	return errors.Join(err, failure)
+}
+
+func closeFiles(files ...*os.File) {
+	for _, file := range files {
+		_ = file.Close() // nil or closed already is fine
+	}
+}
+
+// abandon cleans up after a failed start.
+func (s *streams) abandon(c *Cmd) {
+	closeFiles(s.guest[:]...)
+	closeFiles(s.host[:]...)
+	closeFiles(s.pty)
+	s.closeInput(c)
+	for _, reader := range s.readers {
+		_ = reader.Close()
+	}
+}
+
+// closeInput closes what feeds the command.
+func (s *streams) closeInput(c *Cmd) {
+	closeFiles(s.host[0])
+	if file, ok := c.Stdin.(*os.File); ok && s.piped[0] {
+		closeFiles(file)
+	}
+}
+
+// start begins to copy.
+func (s *streams) start(c *Cmd) {
+	closeFiles(s.guest[:]...)
+	switch {
+	case c.onTerminal(0) && c.Stdin != nil:
+		go s.feed(s.pty, c.Stdin, func() { _, _ = s.pty.WriteString("\x04") }) // end of file, as typed
+	case c.Stdin != nil:
+		go s.feed(s.host[0], c.Stdin, func() { closeFiles(s.host[0]) })
+	case !s.piped[0]:
+		closeFiles(s.host[0])
+	}
+	shown := c.Stderr
+	if c.onTerminal(1) {
+		shown = c.Stdout
+	}
+	var turn sync.Mutex // the pty and a pipe can lead to one writer
+	for i, from := range [...]*os.File{s.pty, s.host[1], s.host[2]} {
+		if to := [...]io.Writer{shown, c.Stdout, c.Stderr}[i]; from != nil {
+			out := &output{from: from, to: to, delivered: make(chan struct{})}
+			if s.pty != nil {
+				out.turn = &turn
+			}
+			s.outputs = append(s.outputs, out)
+			go out.run(&c.sandbox.drains)
+		}
+	}
+	go s.conclude(c.command, c.Stdout, c.Stderr)
+}
+
+func (s *streams) feed(to io.Writer, from io.Reader, end func()) {
+	defer end()
+	buf := copyBuffers.Get().(*copyBuffer)
+	defer copyBuffers.Put(buf)
+	for {
+		n, err := from.Read(buf[:])
+		if _, refused := to.Write(buf[:n]); refused != nil || err == io.EOF {
+			return // a command need not read its input
+		}
+		if err != nil {
+			if !errors.Is(err, os.ErrClosed) {
+				s.inputErr.Store(&err)
+			}
+			return
+		}
+	}
+}
+
+// lingering is how long after a command's end its output is still awaited, for a last word from
+// a process substitution or the like.
+const lingering = 50 * time.Millisecond
+
+// conclude ends the outputs when the command has ended, whether or not anyone calls Wait.
+func (s *streams) conclude(command *actors.Command, writers ...io.Writer) {
+	<-command.Done()
+	for _, out := range s.outputs {
+		_ = out.from.SetReadDeadline(time.Now().Add(lingering))
+	}
+	for _, writer := range writers {
+		if pipe, ok := writer.(pipeWriter); ok {
+			go func() {
+				for _, out := range s.outputs {
+					if out.to == writer {
+						<-out.delivered
+					}
+				}
+				_ = pipe.Close()
+			}()
+		}
+	}
+}
+
+// patience is how long Wait waits for a writer that blocks, after the command has been killed.
+const patience = time.Second
+
+// finish waits for the output, and returns the first error in copying.
+func (s *streams) finish(c *Cmd, killed bool) (err error) {
+	s.closeInput(c)
+	for _, reader := range s.readers {
+		_ = reader.Close()
+	}
+	giveUp, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	later := func() { time.AfterFunc(patience, cancel) }
+	if killed {
+		later()
+	}
+	defer context.AfterFunc(c.ctx, later)()
+	for _, out := range s.outputs {
+		select {
+		case <-out.delivered:
+			if _, own := out.to.(pipeWriter); err == nil && !own {
+				err = out.err
+			}
+		case <-giveUp.Done():
+			closeFiles(out.from)
+			err = errors.New("gave up waiting for the command's output to be written")
+		}
+	}
+	if failed := s.inputErr.Load(); err == nil && failed != nil {
+		return fmt.Errorf("read the command's input: %w", *failed)
+	}
+	return err
+}
