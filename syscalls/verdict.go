@@ -96,10 +96,7 @@ func (c *Call) Answer(v Verdict) (added Installed) {
 		return added
 	}
 	c.answered = true
-	if v.kind == proceed && c.entry.harmless == "" && !c.Watched() || c.traced && v.kind != execute && v.errno == 0 {
-		v = Errno(unix.ENOSYS)
-	}
-	switch {
+	switch v = c.vet(v); {
 	case c.traced:
 		if v.plan == nil {
 			v.plan = &initwire.ExecPlan{Errno: v.errno}
@@ -114,6 +111,14 @@ func (c *Call) Answer(v Verdict) (added Installed) {
 		c.Listener.Reply(c.id, v.value, v.errno)
 	}
 	return added
+}
+
+// vet refuses a verdict that would let a call through when its row does not allow that.
+func (c *Call) vet(v Verdict) Verdict {
+	if v.kind == proceed && c.entry.harmless == "" && !c.Watched() || c.traced && v.kind != execute && v.errno == 0 {
+		return Errno(unix.ENOSYS)
+	}
+	return v
 }
 
 func (c *Call) install(v *Verdict) Installed {
