@@ -71,7 +71,7 @@ func (t *tracer) deliver(task *task, sig syscall.Signal) {
 	}
 	var code [4]byte
 	_, err := syscall.PtracePeekText(task.tid, uintptr(r.Pc), code[:])
-	if atCall := err == nil && code == [4]byte{0x01, 0, 0, 0xd4}; atCall && t.restarts(task, &r) && catches(task.tid, sig) {
+	if atCall := err == nil && code == [4]byte{0x01, 0, 0, 0xd4}; atCall && t.restarts(task, &r) && sig != 0 && catches(task.tid, sig) {
 		task.restart = restartState{stepping: true, pc: r.Pc, x0: r.Regs[0]}
 		_ = ptrace(syscall.PTRACE_SINGLESTEP, task.tid, uintptr(sig))
 		return

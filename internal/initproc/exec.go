@@ -197,6 +197,9 @@ func (t *tracer) execed(leader *task) {
 		c.script = nil
 		// Not sooner: until now the setting would have spread to init, through shared memory.
 		_ = writeFile(procPath(leader.tid, "oom_score_adj"), "1000")
+		if !t.limiter.enrol(leader.tid) {
+			_ = syscall.Kill(leader.tid, syscall.SIGKILL)
+		}
 	}
 	leader.resume(0)
 }

@@ -29,6 +29,7 @@ type tracer struct {
 	leftovers map[initwire.Leftover]bool
 
 	launcher launcher
+	limiter  limiter
 	filter   []syscall.SockFilter
 
 	tasks   map[int]*task
@@ -83,6 +84,10 @@ func (t *tracer) serve(request initwire.Request) {
 		t.killCommand(r.Command)
 	case *initwire.Interrupt:
 		t.interrupt(r)
+	case *initwire.Enrol:
+		t.limiter.cgroups = r.Cgroups
+	case *initwire.Throttle:
+		t.throttle(r)
 	case *initwire.Leftover:
 		key := *r
 		key.Withdraw = false

@@ -21,6 +21,7 @@ type task struct {
 	// interrupt, as the kernel would a blocking one; otherwise zero.
 	interruptedIn int
 	restart       restartState
+	throttled     bool // a Throttle has asked it to stop
 }
 
 // maxReportsPerTurn keeps busy guests from starving the supervisor's requests.
@@ -47,6 +48,7 @@ func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusag
 		t.dropStrays()
 		return
 	}
+	delete(t.limiter.held, task)
 	cause := int(status >> 16)
 	forked := cause == syscall.PTRACE_EVENT_FORK || cause == syscall.PTRACE_EVENT_VFORK || cause == syscall.PTRACE_EVENT_CLONE
 	if !forked {
@@ -64,7 +66,7 @@ func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusag
 	case cause == ptraceEventStop && sig != syscall.SIGTRAP:
 		_ = ptrace(ptraceListen, tid, 0) // a job-control stop: stay stopped until SIGCONT
 	case cause == ptraceEventStop:
-		task.resume(0)
+		t.proceed(task)
 	case sig == syscall.SIGTRAP|0x80:
 		t.returned(task)
 	case tid == t.launcher.pid:

@@ -13,6 +13,8 @@ const (
 	kindKillCommand
 	kindInterrupt
 	kindLeftover
+	kindEnrol
+	kindThrottle
 )
 
 // Encode returns the frame for a request.
@@ -49,6 +51,10 @@ func Decode(buf []byte) (r Request, size int) {
 		r = new(Interrupt)
 	case kindLeftover:
 		r = new(Leftover)
+	case kindEnrol:
+		r = new(Enrol)
+	case kindThrottle:
+		r = new(Throttle)
 	}
 	c.buf = buf[headerSize+1 : size]
 	r.code(&c)

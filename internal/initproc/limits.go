@@ -1,0 +1,56 @@
+package initproc
+
+import "github.com/bvisor/bvisor/internal/initwire"
+
+// limiter is init's part in the memory and CPU limits.
+type limiter struct {
+	cgroups []string
+	paused  bool
+	held    map[*task]bool // stopped until the pause ends
+}
+
+// enrol moves a command's first process into the sandbox's cgroups, and reports whether it could.
+// Until its exec that process shares init's memory, and the OOM killer would take both.
+func (l *limiter) enrol(pid int) bool {
+	for _, dir := range l.cgroups {
+		if writeFile(dir+"/cgroup.procs", itoa(pid)) != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *tracer) throttle(r *initwire.Throttle) {
+	l := &t.limiter
+	if l.paused = r.Pause; !l.paused {
+		for task := range l.held {
+			t.proceed(task)
+		}
+		l.held = nil
+		return
+	}
+	if l.held == nil {
+		l.held = map[*task]bool{}
+	}
+	for _, tid := range r.Tids {
+		if task := t.tasks[tid]; task != nil && tid != t.launcher.pid && !l.held[task] {
+			task.throttled = true
+			_ = ptrace(ptraceInterrupt, tid, 0) // fails only if it has been killed
+		}
+	}
+}
+
+// proceed resumes a task from a stop that has no signal, unless the sandbox is paused.
+func (t *tracer) proceed(task *task) {
+	l := &t.limiter
+	switch {
+	case l.paused && task.tid != t.launcher.pid:
+		l.held[task] = true
+	case task.throttled && task.interruptedIn == 0:
+		// It may have gone to sleep just before the stop, which must not show as EINTR.
+		task.throttled = false
+		t.deliver(task, 0)
+	default:
+		task.resume(0)
+	}
+}

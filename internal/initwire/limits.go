@@ -1,0 +1,20 @@
+package initwire
+
+// Enrol names the cgroups that each command joins before its first instruction.
+type Enrol struct{ Cgroups []string }
+
+// Throttle with Pause set stops the threads in Tids, and every task that is born, until a Throttle
+// without it. These are tracing stops, which neither a parent nor a shell's job control sees.
+type Throttle struct {
+	Pause bool
+	Tids  []int
+}
+
+func (*Enrol) kind() byte      { return kindEnrol }
+func (r *Enrol) code(c *codec) { list(c, &r.Cgroups, text) }
+
+func (*Throttle) kind() byte { return kindThrottle }
+func (r *Throttle) code(c *codec) {
+	flag(c, &r.Pause)
+	list(c, &r.Tids, number)
+}
