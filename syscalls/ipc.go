@@ -3,18 +3,116 @@ package syscalls
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/initwire"
+	"github.com/bvisor/bvisor/internal/ipc"
 	"github.com/bvisor/bvisor/notif"
 )
 
-// IPC is the state of the System V IPC and message queue calls.
-type IPC struct{}
+// IPC is the state of the System V IPC and message queue calls. The zero value is ready for use.
+type IPC struct {
+	// MaxBytes, if set, bounds the sizes of all shared memory segments together.
+	MaxBytes int64
+
+	space *ipc.Space // nil until needed
+}
 
 // Close releases what the calls hold.
-func (*IPC) Close() {}
+func (i *IPC) Close() {
+	if i.space != nil {
+		i.space.Close()
+	}
+}
 
 func ipcRows() []row {
-	return []row{
-		blocked(unix.ENOSYS, `shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl
-			mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr`).inNamespaces(notif.Allow),
+	private := func(names string, handler func(*Call) Verdict) row {
+		return virtual(names, ByVFS, handler).inNamespaces(notif.Allow).noted("only the sandbox's own objects")
 	}
+	return []row{
+		private("shmget", func(c *Call) Verdict { return c.ipcGet(ipc.Shm, c.Args[1], c.int(2)) }),
+		private("semget", func(c *Call) Verdict { return c.ipcGet(ipc.Sem, uint64(c.int(1)), c.int(2)) }),
+		private("msgget", func(c *Call) Verdict { return c.ipcGet(ipc.Msg, 0, c.int(1)) }),
+		private("shmctl", ipcControl(ipc.Shm, 1)).mayContinue(idInRegister),
+		private("semctl", ipcControl(ipc.Sem, 2)).mayContinue(idInRegister),
+		private("msgctl", ipcControl(ipc.Msg, 1)).mayContinue(idInRegister),
+		private("shmat", ifOwnObject(ipc.Shm)).mayContinue(idInRegister),
+		private("semop semtimedop", ifOwnObject(ipc.Sem)).mayContinue(idInRegister),
+		private("msgsnd msgrcv", ifOwnObject(ipc.Msg)).mayContinue(idInRegister),
+		private("mq_open", mqOpen),
+		private("mq_unlink", mqUnlink),
+		native("shmdt mq_timedsend mq_timedreceive mq_notify mq_getsetattr"),
+	}
+}
+
+func (w *World) ipcSpace() *ipc.Space {
+	if w.IPC.space == nil {
+		w.IPC.space = ipc.New(ipc.Options{
+			UID: w.FS.Cred.UID, GID: w.FS.Cred.GID, MaxBytes: w.IPC.MaxBytes,
+			Leftover: func(l initwire.Leftover) { _ = w.Init.Send(&l) }, // if init is gone, Close removes it
+		})
+	}
+	return w.IPC.space
+}
+
+func valueOrErrno(n int, errno unix.Errno) Verdict {
+	if errno != 0 {
+		return Errno(errno)
+	}
+	return Value(n)
+}
+
+func (c *Call) ipcGet(kind ipc.Kind, size uint64, flags int) Verdict {
+	return valueOrErrno(c.ipcSpace().Get(kind, int32(c.Args[0]), size, flags, c.Thread.Process.Pid))
+}
+
+// ifOwnObject lets a call continue if its first argument is the id of one of the sandbox's objects.
+func ifOwnObject(kind ipc.Kind) func(*Call) Verdict {
+	return func(c *Call) Verdict {
+		if !c.ipcSpace().Owns(kind, c.int(0)) {
+			return Errno(unix.EINVAL)
+		}
+		return proceeds()
+	}
+}
+
+// ipcControl serves a control call whose command is followed by a pointer.
+func ipcControl(kind ipc.Kind, commandArg int) func(*Call) Verdict {
+	return func(c *Call) Verdict {
+		if ipc.Native(kind, c.int(commandArg)) {
+			return ifOwnObject(kind)(c)
+		}
+		return valueOrErrno(c.ipcSpace().Control(kind, c.int(0), c.int(commandArg), ipcBuffer{c, c.Args[commandArg+1]}))
+	}
+}
+
+type ipcBuffer struct {
+	call *Call
+	addr uint64
+}
+
+func (b ipcBuffer) Read(into []byte) unix.Errno  { return b.call.read(b.addr, into) }
+func (b ipcBuffer) Write(from []byte) unix.Errno { return b.call.write(b.addr, from) }
+
+func mqOpen(c *Call) Verdict {
+	var attributes *ipc.QueueAttributes
+	name, errno := c.text(c.Args[0], unix.PathMax)
+	if errno == 0 && c.Args[3] != 0 {
+		attributes = new(ipc.QueueAttributes)
+		errno = c.read(c.Args[3], notif.Bytes(attributes))
+	}
+	if errno != 0 {
+		return Errno(errno)
+	}
+	fd, errno := c.ipcSpace().OpenQueue(name, c.int(1), uint32(c.Args[2])&^c.Thread.Position.Umask, attributes)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	return gives(fd, nil, true)
+}
+
+func mqUnlink(c *Call) Verdict {
+	name, errno := c.text(c.Args[0], unix.PathMax)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	return Errno(c.ipcSpace().UnlinkQueue(name))
 }

@@ -86,14 +86,10 @@ func (c *Call) ifOwnGroup(id int) Verdict {
 		return proceeds()
 	}
 	// A command is in init's group for the moment before its setsid.
-	if initGroup, _ := unix.Getpgid(c.Threads.Launcher); id != initGroup {
-		for _, p := range c.Threads.Processes() {
-			if group, err := unix.Getpgid(p.Pid); err == nil && group == id {
-				return proceeds()
-			}
-		}
+	if initGroup, _ := unix.Getpgid(c.Threads.Launcher); id == initGroup || !c.Threads.HasGroup(id) {
+		return Errno(unix.ESRCH)
 	}
-	return Errno(unix.ESRCH)
+	return proceeds()
 }
 
 func kill(c *Call) Verdict {

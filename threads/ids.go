@@ -74,6 +74,23 @@ func (t *Table) Find(guestID int) *Thread {
 	return t.byGuestID[guestID]
 }
 
+// HasGroup reports whether a guest, live or a zombie, is in the process group with a host id.
+func (t *Table) HasGroup(id int) bool {
+	member := func(pid int) bool {
+		group, err := unix.Getpgid(pid)
+		return err == nil && group == id
+	}
+	if t.processes[id] != nil && member(id) {
+		return true
+	}
+	for pid := range t.processes {
+		if member(pid) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(t.Zombies(), member)
+}
+
 func (t *Table) addZombie(pid int) {
 	t.zombies[pid] = struct{}{}
 	if len(t.zombies) > t.zombieCap {
