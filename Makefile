@@ -1,0 +1,40 @@
+GO ?= go
+# For example: make test TESTFLAGS='-race -run Terminal' BVISOR_TEST_SETTINGS=user
+TESTFLAGS ?=
+# What "bvisor --version" prints. Empty means the module's version.
+VERSION ?=
+
+.PHONY: build test test-security bench soak lint settings clean
+
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/bvisor ./cmd/bvisor
+
+# The end-to-end tests run the binary that "build" makes.
+test test-security bench soak: export BVISOR_TEST_CLI = $(CURDIR)/bin/bvisor
+test test-security bench soak: build settings
+
+test:
+	$(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./...
+
+test-security:
+	$(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./e2e/security
+
+# One package at a time, so that none disturbs another's figures.
+bench:
+	$(GO) test -p 1 -timeout 30m -run '^$$' -bench . $(TESTFLAGS) ./e2e/...
+
+soak:
+	BVISOR_SOAK=1 $(GO) test -p 1 -count=1 -timeout 3h -v -run Soak $(TESTFLAGS) ./e2e/...
+
+lint:
+	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "run gofmt -w on:" $$unformatted; exit 1; }
+	golangci-lint run ./...
+	GOARCH=amd64 $(GO) vet ./...
+	GOARCH=arm64 $(GO) vet ./...
+
+# Says which settings this account can test, since go test hides skips.
+settings:
+	@$(GO) run ./e2e/harness/cmd/as
+
+clean:
+	rm -rf bin dist

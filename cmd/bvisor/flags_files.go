@@ -1,0 +1,32 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"github.com/bvisor/bvisor"
+)
+
+func init() {
+	addFlags("Files", func(flags *pflag.FlagSet) hooks {
+		// Arrays and not slices, since a path may hold a comma.
+		hide := flags.StringArray("hide", nil, "make the host's `PATH` invisible")
+		expose := flags.StringArray("expose", nil, "show a `PATH` that is hidden by default or by --strict")
+		share := flags.StringArray("share", nil, "let writes under `PATH` reach the host")
+		strict := flags.Bool("strict", false, "show only system directories, the working directory and named paths")
+		store := flags.String("store-dir", "", "keep the sandbox's writes under `DIR` while it runs")
+
+		return hooks{configure: func(cfg *bvisor.Config) error {
+			// An unset shell variable must not come to mean the current directory.
+			for name, paths := range map[string][]string{"hide": *hide, "expose": *expose, "share": *share} {
+				if slices.Contains(paths, "") {
+					return fmt.Errorf("--%s was given an empty path; name a file or a directory", name)
+				}
+			}
+			cfg.Hide, cfg.Expose, cfg.Share, cfg.Strict, cfg.StoreDir = *hide, *expose, *share, *strict, *store
+			return nil
+		}}
+	})
+}

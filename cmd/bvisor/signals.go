@@ -1,0 +1,92 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor"
+)
+
+// A relay passes this process's signals on to the command.
+type relay struct{ signals chan os.Signal }
+
+func catchSignals() *relay {
+	r := &relay{make(chan os.Signal, 32)}
+	for _, sig := range []os.Signal{
+		syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
+		syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH,
+		syscall.SIGPIPE, // Caught only so that a write returns EPIPE.
+	} {
+		if !signal.Ignored(sig) { // As under nohup.
+			signal.Notify(r.signals, sig)
+		}
+	}
+	return r
+}
+
+// forward relays signals until stop is called. tty may be nil.
+func (r *relay) forward(cmd *bvisor.Cmd, tty *terminal) (stop func()) {
+	quit, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		for {
+			select {
+			case sig := <-r.signals:
+				deliver(sig, cmd, tty)
+			case <-quit:
+				return
+			}
+		}
+	}()
+	return func() {
+		close(quit)
+		<-done
+	}
+}
+
+// deliver drops the errors of signalling: they mean that the command has ended.
+func deliver(sig os.Signal, cmd *bvisor.Cmd, tty *terminal) {
+	switch sig {
+	case syscall.SIGPIPE:
+	case syscall.SIGWINCH:
+		tty.resize()
+	case syscall.SIGTSTP:
+		// SIGTSTP would not stop the command, whose process group is orphaned.
+		_ = cmd.SignalGroup(syscall.SIGSTOP)
+		tty.suspend()
+		stopSelf()
+		fallthrough
+	case syscall.SIGCONT:
+		tty.resume()
+		_ = cmd.SignalGroup(syscall.SIGCONT)
+	case syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP:
+		// A terminal sends these to a whole job, and shells rely on it: one
+		// that is interrupted waits for its child to be interrupted too.
+		_ = cmd.SignalGroup(sig)
+	default:
+		_ = cmd.Signal(sig)
+	}
+}
+
+// stopSelf takes SIGTSTP's default action, and returns once continued. Unlike
+// SIGSTOP, that does nothing where no shell is left to continue the job. The
+// signal package cannot bring the default back, hence the raw calls.
+func stopSelf() {
+	type sigaction [4]uint64 // All zero is SIG_DFL.
+	swap := func(action sigaction) (old sigaction) {
+		const maskSize = 8
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(unix.SIGTSTP), // These arguments cannot fail.
+			uintptr(unsafe.Pointer(&action)), uintptr(unsafe.Pointer(&old)), maskSize, 0, 0)
+		return old
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	handler := swap(sigaction{})
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGTSTP)
+	swap(handler)
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bvisor/bvisor/syscalls"
+)
+
+func init() {
+	addCommand(func() *cobra.Command {
+		cmd := &cobra.Command{
+			Use:   "syscalls",
+			Short: "Print what the sandbox does with each system call",
+			Args:  noArguments,
+		}
+		asJSON := cmd.Flags().Bool("json", false, "print the table as JSON")
+		cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+			if *asJSON {
+				return printJSON(cmd.OutOrStdout(), syscalls.Describe())
+			}
+			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+			fmt.Fprintln(table, "NUMBER\tNAME\tFAMILY\tDISPOSITION\tNOTE")
+			for _, call := range syscalls.Describe() {
+				fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\n", call.Number, call.Name, call.Family, call.Disposition, call.Note)
+			}
+			return table.Flush()
+		}
+		return cmd
+	})
+}
+
+// noArguments is the Args of a subcommand that takes none.
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%[1]s takes no arguments; to run a program of that name, write \"bvisor -- %[1]s\"", cmd.Name())
+	}
+	return nil
+}
+
+func printJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
