@@ -1,0 +1,53 @@
+// Package e2e tests bVisor from outside, through its API and its command, with
+// real programs on the real kernel.
+package e2e
+
+import (
+	"testing"
+
+	"github.com/bvisor/bvisor/e2e/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+// A comparison is a script that must print the same in a sandbox as outside.
+type comparison struct {
+	name   string
+	tools  []string
+	setup  string // Run on the host, to make the files that script starts with.
+	script string
+}
+
+func compareAll(t *testing.T, comparisons []comparison) {
+	for _, c := range comparisons {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			harness.Require(t, c.tools...)
+			if harness.Compare(t, c.setup, c.script) == "" {
+				t.Error("the script prints nothing to compare")
+			}
+		})
+	}
+}
+
+// python returns shell text that runs a Python program.
+func python(program string) string { return "python3 -I -B -c " + harness.Quote(program) + "\n" }
+
+// heredoc returns shell text that writes a file.
+func heredoc(name, content string) string {
+	return "cat >" + name + " <<'END_OF_FILE'\n" + content + "\nEND_OF_FILE\n"
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %#v, want %#v", what, got, want)
+	}
+}
