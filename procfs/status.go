@@ -25,6 +25,8 @@ func status(r *request) ([]byte, unix.Errno) {
 		case "PPid":
 			value = r.Threads.GuestID(host.LastNumber(key))
 		case "TracerPid", "Ngid":
+		case "State":
+			return "State:\t" + r.state(host.Field(key))
 		case "Umask":
 			if r.task.thread == nil {
 				return ""
@@ -38,6 +40,18 @@ func status(r *request) ([]byte, unix.Errno) {
 		}
 		return key + ":\t" + strconv.Itoa(value)
 	}), errno
+}
+
+// state corrects the kernel's word for a task's state, in which the sandbox's own doings show.
+func (r *request) state(real string) string {
+	switch thread, traced := r.task.thread, strings.HasPrefix(real, "t"); {
+	case thread == nil:
+	case traced:
+		return "T (stopped)"
+	case thread == r.caller: // waiting for this very file
+		return "R (running)"
+	}
+	return real
 }
 
 // Fields of stat, numbered as in proc_pid_stat(5).
@@ -63,6 +77,7 @@ func stat(r *request) ([]byte, unix.Errno) {
 	if start < 0 || len(fields) <= statMemory[len(statMemory)-1] {
 		return nil, unix.ESRCH
 	}
+	fields[statState] = r.state(fields[statState])[:1]
 	id := r.task.tid
 	if r.Threads.Namespaced {
 		number := func(field int) int {

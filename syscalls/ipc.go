@@ -24,8 +24,9 @@ func (i *IPC) Close() {
 }
 
 func ipcRows() []row {
+	const note = "only the sandbox's own objects"
 	private := func(names string, handler func(*Call) Verdict) row {
-		return virtual(names, ByVFS, handler).inNamespaces(notif.Allow).noted("only the sandbox's own objects")
+		return virtual(names, ByVFS, handler).inNamespaces(notif.Allow).noted(note)
 	}
 	return []row{
 		private("shmget", func(c *Call) Verdict { return c.ipcGet(ipc.Shm, c.Args[1], c.int(2)) }),
@@ -37,8 +38,9 @@ func ipcRows() []row {
 		private("shmat", ifOwnObject(ipc.Shm)).mayContinue(idInRegister),
 		private("semop semtimedop", ifOwnObject(ipc.Sem)).mayContinue(idInRegister),
 		private("msgsnd msgrcv", ifOwnObject(ipc.Msg)).mayContinue(idInRegister),
-		private("mq_open", mqOpen),
-		private("mq_unlink", mqUnlink),
+		// In a namespace too: Landlock would not let a guest open a queue for writing.
+		virtual("mq_open", ByVFS, mqOpen).noted(note),
+		virtual("mq_unlink", ByVFS, mqUnlink).noted(note),
 		native("shmdt mq_timedsend mq_timedreceive mq_notify mq_getsetattr"),
 	}
 }

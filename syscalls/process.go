@@ -51,12 +51,12 @@ func aimed(names string, arg int, handler func(*Call) Verdict) row {
 // priority is a row for calls that take a kind of target and an id.
 func priority(names string, process, group uint32) row {
 	return virtual(names, ByThread, func(c *Call) Verdict {
-		switch which := uint32(c.Args[0]); {
-		case which == process:
+		switch uint32(c.Args[0]) {
+		case process:
 			return c.ifOwnTask(c.int(1))
-		case which == group:
+		case group:
 			return c.ifOwnGroup(c.int(1))
-		case which == group+1: // every process of a user
+		case group + 1: // every process of a user
 			return Errno(unix.EPERM)
 		}
 		return Errno(unix.EINVAL)

@@ -1,5 +1,5 @@
-// Package ipc keeps System V IPC and POSIX message queues private to a sandbox that has no IPC
-// namespace.
+// Package ipc keeps IPC private to a sandbox: its POSIX message queues and, where it has no IPC
+// namespace, its System V objects.
 //
 // The objects are the kernel's, so attaching, waiting, sending and receiving stay native. The
 // supervisor makes each one with no key or name and no access for other users, and keeps the keys
