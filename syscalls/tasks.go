@@ -21,10 +21,11 @@ func taskRows() []row {
 		).noted(counted + "; EPERM for a namespace flag or CLONE_UNTRACED"),
 		native(`exit exit_group wait4 waitid set_tid_address arch_prctl set_thread_area get_thread_area
 			getpid getppid gettid getpgrp setsid getrusage sched_yield sched_get_priority_max sched_get_priority_min`),
-		native("getuid geteuid getresuid getgid getegid getresgid getgroups capget"),
+		native("getuid geteuid getresuid getgid getegid getresgid capget"),
 		native("setuid setreuid setresuid setfsuid setgid setregid setresgid setfsgid capset").
 			noted("guests have no capabilities, so only a call that changes nothing succeeds"),
-		virtual("setgroups", ByThread, setgroups).noted("succeeds if it changes nothing"),
+		virtual("setgroups", ByThread, setgroups).noted("for root it is only recorded; for others it succeeds if it changes nothing"),
+		virtual("getgroups", ByThread, getgroups).noted("a user namespace would hide the real list"),
 
 		virtual("prctl", ByThread, dumpable).otherwise(notif.Fail(unix.EINVAL)).except(
 			notif.When(notif.Allow, notif.Is(0, unix.PR_SET_NAME, unix.PR_GET_NAME, unix.PR_SET_PDEATHSIG, unix.PR_GET_PDEATHSIG,
@@ -56,24 +57,48 @@ func dumpable(c *Call) Verdict {
 	return Value(0)
 }
 
+// maxGroups is far below Linux's limit, because each process may keep a list of its own.
+const maxGroups = 1024
+
+func groupBytes(groups []uint32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(groups))), 4*len(groups))
+}
+
 func setgroups(c *Call) Verdict {
-	const maxGroups = 65536
 	count := uint32(c.Args[0])
 	if count > maxGroups {
 		return Errno(unix.EINVAL)
 	}
 	groups := make([]uint32, count)
-	if errno := c.read(c.Args[1], unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(groups))), 4*count)); errno != 0 {
+	if errno := c.read(c.Args[1], groupBytes(groups)); errno != 0 {
 		return Errno(errno)
 	}
 	// The primary group counts whether or not it is listed.
 	normal := func(list []uint32) []uint32 {
 		return slices.Compact(slices.Sorted(slices.Values(append([]uint32{c.FS.Cred.GID}, list...))))
 	}
-	if !slices.Equal(normal(groups), normal(c.FS.Cred.Groups)) {
+	if c.FS.Cred.UID != 0 && !slices.Equal(normal(groups), normal(c.FS.Cred.Groups)) {
 		return Errno(unix.EPERM)
 	}
+	slices.Sort(groups)
+	c.Thread.Process.Groups = groups
 	return Value(0)
+}
+
+func getgroups(c *Call) Verdict {
+	groups, room := c.Thread.Process.Groups, c.int(0)
+	if groups == nil {
+		groups = c.FS.Cred.Groups
+	}
+	if room != 0 && room < len(groups) {
+		return Errno(unix.EINVAL)
+	}
+	if room != 0 {
+		if errno := c.write(c.Args[1], groupBytes(groups)); errno != 0 {
+			return Errno(errno)
+		}
+	}
+	return Value(len(groups))
 }
 
 func uname(c *Call) Verdict {

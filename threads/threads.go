@@ -27,6 +27,8 @@ type Thread struct {
 	Files    *vfs.FDTable
 	// NextImage is the program of an exec that has been allowed and may yet fail.
 	NextImage *Image
+	// Stopped is set during a job-control stop, which /proc cannot tell from a stop for the tracer.
+	Stopped bool
 
 	guestID int // zero until needed
 }
@@ -54,6 +56,8 @@ type Process struct {
 	// change: the first would blind the supervisor, and the second guards against core dumps.
 	Undumpable bool
 	CoreLimit  unix.Rlimit
+	// Groups, unless nil, is the list that a root guest believes it has set.
+	Groups []uint32
 }
 
 // Table holds all of a sandbox's tasks.
@@ -105,7 +109,8 @@ func (t *Table) Clone(parent *Thread, tid int, flags uint64, files *vfs.FDTable)
 	if flags&unix.CLONE_THREAD != 0 {
 		return t.add(child, p)
 	}
-	return t.add(child, &Process{Command: p.Command, Image: p.Image, Parent: p, Undumpable: p.Undumpable, CoreLimit: p.CoreLimit})
+	return t.add(child, &Process{Command: p.Command, Image: p.Image, Parent: p, Undumpable: p.Undumpable, CoreLimit: p.CoreLimit,
+		Groups: p.Groups})
 }
 
 func (t *Table) add(thread *Thread, p *Process) *Thread {

@@ -145,6 +145,10 @@ func (fs *FS) Statfs(n Node) (info unix.Statfs_t, errno unix.Errno) {
 	if blocks := uint64(fs.StoreSize / info.Bsize); blocks > 0 && blocks < info.Blocks {
 		info.Blocks, info.Bfree, info.Bavail = blocks, min(info.Bfree, blocks), min(info.Bavail, blocks)
 	}
+	// An empty tmpfs uses nothing, which no filesystem with the host's files on it would report.
+	if used := min(1, info.Blocks); info.Bfree > info.Blocks-used {
+		info.Bfree, info.Bavail = info.Blocks-used, min(info.Bavail, info.Blocks-used)
+	}
 	if fs.terminals.holds(n.in) {
 		info.Type = unix.DEVPTS_SUPER_MAGIC
 	}
