@@ -17,7 +17,7 @@ func xattrChangeRows() []row {
 }
 
 func threeForms(name string, act func(*Call, vfs.Node) Verdict) []row {
-	const note = "only the user namespace"
+	const note = "only user.*, and trusted.* for root"
 	return []row{
 		virtual(name, ByVFS, on(atPath, act)).noted(note),
 		virtual("l"+name, ByVFS, on(atSymlink, act)).noted(note),

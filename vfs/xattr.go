@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Only the user namespace of extended attributes exists in a sandbox. The others hold ACLs,
-// capabilities and labels, which the overlay would not enforce.
+// Only the user namespace of extended attributes reaches the host; root can also keep trusted ones
+// in the overlay. The others hold ACLs, capabilities and labels, which it would not enforce.
 const userXattrs = "user."
 
 // MaxXattr is the largest value, and the most that all of an object's attributes may take.
@@ -60,12 +60,12 @@ func (fs *FS) xattrsOf(n *Node) (map[string]string, unix.Errno) {
 }
 
 // checkXattrName gives refusal for a name in one of the kernel's own namespaces.
-func checkXattrName(name string, refusal unix.Errno) unix.Errno {
+func (fs *FS) checkXattrName(name string, refusal unix.Errno) unix.Errno {
 	space, rest, _ := strings.Cut(name, ".")
 	switch {
 	case name == userXattrs:
 		return unix.EINVAL
-	case space == "user" && rest != "":
+	case rest != "" && (space == "user" || space == "trusted" && fs.Cred.UID == 0):
 		return 0
 	case space == "trusted" || space == "security":
 		return refusal
@@ -75,7 +75,7 @@ func checkXattrName(name string, refusal unix.Errno) unix.Errno {
 
 // GetXattr returns the value of an extended attribute.
 func (fs *FS) GetXattr(n Node, name string) (string, unix.Errno) {
-	errno := checkXattrName(name, unix.ENODATA)
+	errno := fs.checkXattrName(name, unix.ENODATA)
 	if errno == 0 {
 		errno = fs.Access(n, unix.R_OK)
 	}
@@ -126,7 +126,7 @@ func (fs *FS) RemoveXattr(n Node, name string) unix.Errno {
 }
 
 func (fs *FS) editXattrs(n *Node, name string, onReal func(string) error, edit func(map[string]string) unix.Errno) unix.Errno {
-	if errno := checkXattrName(name, unix.EPERM); errno != 0 {
+	if errno := fs.checkXattrName(name, unix.EPERM); errno != 0 {
 		return errno
 	}
 	a, real, errno := fs.changeable(n)
@@ -138,6 +138,9 @@ func (fs *FS) editXattrs(n *Node, name string, onReal func(string) error, edit f
 	}
 	if errno != 0 {
 		return errno
+	}
+	if real && !strings.HasPrefix(name, userXattrs) {
+		return unix.EPERM
 	}
 	if real {
 		return fs.changeReal(n, onReal)
