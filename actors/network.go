@@ -1,26 +1,145 @@
 package actors
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
 	"github.com/bvisor/bvisor/internal/initwire"
+	"github.com/bvisor/bvisor/internal/network"
 	"github.com/bvisor/bvisor/syscalls"
 )
 
-// NetworkOptions configures a sandbox's network.
-type NetworkOptions struct{}
+// revokePatience is how long connections get to close after a change of rules.
+const revokePatience = time.Second
 
-// networkActor answers the socket calls.
-type networkActor struct{ vital }
+// NetworkOptions configures a sandbox's network.
+type NetworkOptions = network.Settings
+
+// networkActor answers the socket calls. It owns the stack, and is the stack's Driver.
+type networkActor struct {
+	vital
+	stack *network.Stack
+	udp   []int // until the stack has it
+}
 
 // prepare checks the options, and adds to what init is asked for.
-func (*networkActor) prepare(*Options, *initwire.Setup) error { return nil }
+func (n *networkActor) prepare(options *Options, setup *initwire.Setup) (err error) {
+	setup.Sockets = [][3]uint32{{unix.AF_INET, unix.SOCK_DGRAM, 0}}
+	n.stack, err = network.New(options.Network)
+	return err
+}
 
 // adopt takes over the sockets that Setup.Sockets asked for, if there is a network namespace.
-func (*networkActor) adopt([]int) {}
+func (n *networkActor) adopt(fds []int) { n.udp = fds }
 
 // start runs before the driver does, once the rest of the sandbox exists.
-func (*networkActor) start() error { return nil }
+func (n *networkActor) start() error {
+	w := &n.sandbox.world
+	host := network.Host{Driver: n, Directory: w.FS.StoreFD, UDP: -1, UnixDatagrams: w.Layers.ScopedUnix}
+	if len(n.udp) > 0 {
+		host.UDP, n.udp = n.udp[0], nil
+	}
+	w.Sockets.Stack = n.stack
+	return errors.Join(n.stack.Start(host),
+		w.FS.Provide("/etc/resolv.conf", n.stack.ResolvConf()), w.FS.Provide("/etc/hosts", network.Hosts(w.Hostname)))
+}
 
 func (n *networkActor) receive(message any) { n.handle(message.(*syscalls.Call)) }
 
 // close runs once the guests are dead, or when the start has failed at any point.
-func (*networkActor) close() error { return nil }
+func (n *networkActor) close() error {
+	if n.stack != nil {
+		n.stack.Close()
+	}
+	if len(n.udp) > 0 {
+		return unix.Close(n.udp[0])
+	}
+	return nil
+}
+
+func (n *networkActor) Post(f func()) { n.sandbox.post(&n.node, f) }
+
+func (n *networkActor) Wake() { n.sandbox.wake() }
+
+func (n *networkActor) Kill(tid int) {
+	if thread := n.sandbox.reader.threads[tid]; thread != nil {
+		// If init is gone, so is the guest.
+		_ = n.sandbox.world.Init.Send(&initwire.Signal{Pid: thread.thread.Process.Pid, Signal: unix.SIGKILL})
+	}
+}
+
+func (n *networkActor) Tables() (tables [][]int) {
+	s := n.sandbox
+	for files := range s.reader.tables {
+		tables = append(tables, files.Users())
+	}
+	// An event that has not been read may be the fork of a daemon, which alone holds its listener.
+	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(s.world.Init.FD()), Events: unix.POLLIN}}, 0); ready != 0 || s.world.Init.Buffered() {
+		tables = append(tables, n.newcomers()...)
+	}
+	return tables
+}
+
+// newcomers asks the kernel for the threads that the tree does not have yet, by process.
+func (n *networkActor) newcomers() (found [][]int) {
+	known := n.sandbox.world.Threads
+	for queue := []int{known.Launcher}; len(queue) > 0; queue = queue[1:] {
+		dir := "/proc/" + strconv.Itoa(queue[0]) + "/task/"
+		tasks, _ := os.ReadDir(dir) // a process that has gone has none
+		var threads []int
+		for _, task := range tasks {
+			tid, _ := strconv.Atoi(task.Name())
+			threads = append(threads, tid)
+			children, _ := os.ReadFile(dir + task.Name() + "/children")
+			for child := range strings.FieldsSeq(string(children)) {
+				pid, _ := strconv.Atoi(child)
+				queue = append(queue, pid)
+			}
+		}
+		found = append(found, slices.DeleteFunc(threads, func(tid int) bool { return tid == known.Launcher || known.Thread(tid) != nil }))
+	}
+	return found
+}
+
+// SetNetworkPolicy changes the rules, and ends the connections that they refuse.
+func (s *Sandbox) SetNetworkPolicy(ctx context.Context, policy *network.Policy) error {
+	n := &s.network
+	n.stack.SetPolicy(policy)
+	deadline := time.Now().Add(revokePatience)
+	for pause := time.Millisecond; ; pause *= 2 {
+		var left int
+		if err := s.do(&n.node, func() { left = n.stack.Revoke() }); err != nil || left == 0 {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the new network rules apply, but connections that they refuse are still open (%d); close the sandbox to end them", left)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Mappings returns the mapped ports.
+func (s *Sandbox) Mappings() []network.Mapping { return s.network.stack.Mappings() }
+
+// Dial connects to a guest's listener on a port, preferring the one at the given address.
+func (s *Sandbox) Dial(ctx context.Context, preferred netip.Addr, port uint16) (net.Conn, error) {
+	conn, err := s.network.stack.Dial(ctx, preferred, port)
+	if err != nil && s.Err() != nil {
+		return nil, s.Err()
+	}
+	return conn, err
+}

@@ -3,21 +3,175 @@ package syscalls
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/network"
 	"github.com/bvisor/bvisor/notif"
 )
 
 // Sockets is the state of the socket calls.
-type Sockets struct{}
+type Sockets struct{ *network.Stack }
+
+const socketTypeMask = 0xf
 
 func socketRows() []row {
-	return []row{
-		blocked(unix.EPERM, "socket bind listen connect accept accept4"),
-		blocked(unix.EPERM, "socketpair").except(notif.When(notif.Allow, notif.Is(0, unix.AF_UNIX),
-			notif.Test{Arg: 1, Mask: 0xf, Values: []uint32{unix.SOCK_STREAM, unix.SOCK_SEQPACKET}})),
-		native("sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg shutdown getsockname getpeername"),
-		blocked(unix.ENOPROTOOPT, "getsockopt setsockopt").except(notif.When(notif.Allow, notif.Is(1, unix.SOL_SOCKET),
-			notif.Is(2, unix.SO_TYPE, unix.SO_ERROR, unix.SO_SNDBUF, unix.SO_RCVBUF, unix.SO_PASSCRED, unix.SO_DOMAIN, unix.SO_PROTOCOL))),
+	pairOf := func(then notif.Action, kinds ...uint32) notif.Case {
+		return notif.When(then, notif.Is(0, unix.AF_UNIX), notif.Test{Arg: 1, Mask: socketTypeMask, Values: kinds})
+	}
+	streamPair := pairOf(notif.Allow, unix.SOCK_STREAM, unix.SOCK_SEQPACKET)
+	// With MSG_FASTOPEN, sending is connecting.
+	noFastOpen := func(flagsArg int) notif.Case {
+		return notif.When(notif.Fail(unix.EOPNOTSUPP), notif.Test{Arg: flagsArg, Mask: unix.MSG_FASTOPEN, Values: []uint32{unix.MSG_FASTOPEN}})
+	}
+	const reportsOnly = "the kernel's answer changes nothing, and shows at most the real address behind a virtual one"
+	return append([]row{
+		virtual("socket", ByNetwork, socket).
+			mayContinue("only for UDP in the sandbox's network namespace, and the arguments are all registers").
+			noted("TCP, unix, and netlink for listing interfaces; UDP needs namespaces, and stays inside"),
+		virtual("socketpair", ByNetwork, datagramPair).otherwise(notif.Fail(unix.EOPNOTSUPP)).
+			except(streamPair, pairOf(notif.Notify, unix.SOCK_DGRAM, unix.SOCK_RAW)).
+			withScopedUnix(notif.Fail(unix.EOPNOTSUPP), streamPair, pairOf(notif.Allow, unix.SOCK_DGRAM, unix.SOCK_RAW)).
+			noted("without Landlock ABI 9, a datagram pair is a seqpacket pair"),
+		virtual("bind", ByNetwork, bind).noted("addresses are private to the sandbox"),
+		virtual("listen", ByNetwork, listen),
+		virtual("connect", ByNetwork, connect).noted("to the sandbox's own listeners, or outbound by policy"),
+		virtual("accept4", ByNetwork, accept4).noted("only the sandbox's own connections, and mapped ones"),
+		spelling("accept", "accept4", func(a Args) Args { return Args{a[0], a[1], a[2]} }),
+		virtual("getsockname", ByNetwork, socketName(false)).mayContinue(reportsOnly),
+		virtual("getpeername", ByNetwork, socketName(true)).mayContinue(reportsOnly),
+
+		// An address in these reaches nothing of the host on any socket that a guest can hold.
+		virtual("sendto", ByNetwork, sendto).otherwise(notif.Allow).except(noFastOpen(3)).
+			withScopedUnix(notif.Notify, noFastOpen(3), notif.When(notif.Allow, notif.Is(5, 0)),
+				notif.When(notif.Allow, notif.Is(4, 0), notif.HighIs(4, 0))).
+			mayContinue("it is as harmless as sendmsg, which is native").
+			noted("no MSG_FASTOPEN; native but for the address of a unix datagram"),
+		native("sendmsg").except(noFastOpen(2)).noted("no MSG_FASTOPEN; it cannot address a unix datagram"),
+		native("sendmmsg").except(noFastOpen(3)).noted("no MSG_FASTOPEN; it cannot address a unix datagram"),
+		native("recvfrom recvmsg recvmmsg shutdown"),
+	}, socketOptionRows()...)
+}
+
+// withScopedUnix gives the rule for sandboxes whose guests cannot name the host's unix sockets.
+func (r row) withScopedUnix(action notif.Action, cases ...notif.Case) row {
+	r.ruleIn = func(l Layers) (notif.Rule, bool) { return notif.Rule{Cases: cases, Default: action}, l.ScopedUnix }
+	return r
+}
+
+func socket(c *Call) Verdict {
+	family, kind, protocol := c.int(0), c.int(1), c.int(2)
+	if c.Sockets.IsNative(socketCaller{c}, family, kind, protocol) {
+		return proceeds()
+	}
+	loan, errno := c.Sockets.Socket(family, kind, protocol)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	return lends(loan.FD, kind&unix.SOCK_CLOEXEC != 0, loan.Done)
+}
+
+func datagramPair(c *Call) Verdict {
+	flags := c.int(1) &^ socketTypeMask
+	if flags&^(unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK) != 0 {
+		return Errno(unix.EINVAL)
+	}
+	if protocol := c.int(2); protocol != 0 && protocol != unix.PF_UNIX {
+		return Errno(unix.EPROTONOSUPPORT)
+	}
+	// A descriptor cannot be taken back, so first see that the numbers can be stored.
+	if errno := c.write(c.Args[3], make([]byte, 8)); errno != 0 {
+		return Errno(errno)
+	}
+	ends, errno := c.Sockets.DatagramPair(socketCaller{c}, flags)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	defer ends[0].Done()
+	defer ends[1].Done()
+	for i, end := range ends {
+		fd, errno := c.Listener.AddFD(c.id, end.FD, flags&unix.SOCK_CLOEXEC != 0)
+		if errno == 0 {
+			errno = c.putInt(c.Args[3]+4*uint64(i), fd)
+		}
+		if errno != 0 {
+			return Errno(errno)
+		}
+	}
+	return Value(0)
+}
+
+func bind(c *Call) Verdict {
+	address, errno := c.socketAddress(1)
+	if errno == 0 {
+		errno = c.Sockets.Bind(socketCaller{c}, c.int(0), address)
+	}
+	return Errno(errno)
+}
+
+func listen(c *Call) Verdict { return Errno(c.Sockets.Listen(socketCaller{c}, c.int(0), c.int(1))) }
+
+func connect(c *Call) Verdict {
+	address, errno := c.socketAddress(1)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	return awaitSocket(c.Sockets.Connect(socketCaller{c}, c.int(0), address), func(network.Result) Verdict { return Value(0) })
+}
+
+func accept4(c *Call) Verdict {
+	return awaitSocket(c.Sockets.Accept(socketCaller{c}, c.int(0), c.int(3)), func(r network.Result) Verdict {
+		if c.Args[1] != 0 {
+			if errno := c.putSized(1, r.Accepted.Peer, true); errno != 0 {
+				r.Accepted.Done()
+				return Errno(errno)
+			}
+		}
+		return lends(r.Accepted.FD, c.int(3)&unix.SOCK_CLOEXEC != 0, r.Accepted.Done)
+	})
+}
+
+func socketName(peer bool) func(*Call) Verdict {
+	return func(c *Call) Verdict {
+		address, errno := c.Sockets.Name(socketCaller{c}, c.int(0), peer)
+		switch {
+		case errno != 0:
+			return Errno(errno)
+		case address == nil:
+			return proceeds()
+		}
+		return Errno(c.putSized(1, address, true))
 	}
 }
 
-func interfaceIoctl(*Call) Verdict { return Errno(unix.ENOTTY) }
+func sendto(c *Call) Verdict {
+	if !c.Sockets.IsUnixDatagram(socketCaller{c}, c.int(0)) {
+		return proceeds()
+	}
+	address, errno := c.socketAddress(4)
+	if errno != 0 {
+		return Errno(errno)
+	}
+	size := c.Args[2]
+	if size > network.MaxDatagram {
+		return Errno(unix.EMSGSIZE)
+	}
+	read := func() ([]byte, unix.Errno) {
+		data := make([]byte, size)
+		return data, c.read(c.Args[1], data)
+	}
+	return awaitSocket(c.Sockets.SendTo(socketCaller{c}, c.int(0), address, c.int(3), read),
+		func(network.Result) Verdict { return Value(int(size)) })
+}
+
+// awaitSocket turns a result into a verdict, by way of succeed once the call has succeeded.
+func awaitSocket(r network.Result, succeed func(network.Result) Verdict) Verdict {
+	switch {
+	case r.Errno != 0:
+		return Errno(r.Errno)
+	case r.Retry == nil:
+		return succeed(r)
+	}
+	wait := &Wait{OnSignal: Restartable, Poll: func() Verdict { return awaitSocket(r.Retry(), succeed) }}
+	if r.Timed {
+		wait.OnSignal = unix.EINTR
+	}
+	return Postpone(wait)
+}

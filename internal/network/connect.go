@@ -111,12 +111,13 @@ func (s *Stack) dissolve(g Guest, fd int, k *socket) unix.Errno {
 		return 0
 	}
 	// The handle of a connected socket is gone, so the guest gets a new socket.
-	loan, errno := s.Socket(k.family, unix.SOCK_STREAM|k.holder.flags()&unix.O_NONBLOCK, 0)
+	flags := procField(k.holder.path("fdinfo"), "flags:", 8)
+	loan, errno := s.Socket(k.family, unix.SOCK_STREAM|flags&unix.O_NONBLOCK, 0)
 	if errno != 0 {
 		return errno
 	}
 	defer loan.Done()
-	return g.Replace(fd, loan.FD)
+	return g.Replace(fd, loan.FD, flags&unix.O_CLOEXEC != 0)
 }
 
 // begin starts a connection to a canonical address.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/miekg/dns"
 )
@@ -15,15 +16,17 @@ type hostConfig struct {
 	servers []netip.AddrPort
 	search  []string
 	ndots   int
-	hosts   map[string][]netip.Addr
+	// hosts reads /etc/hosts, which can be large, on first use.
+	hosts func() map[string][]netip.Addr
 }
 
 // readHostConfig reads the host's files. Servers that the caller names replace
 // the host's, and its search list with them.
 func readHostConfig(servers []netip.AddrPort) *hostConfig {
-	// A host without these files has libc's defaults.
-	hosts, _ := os.ReadFile("/etc/hosts")
-	c := &hostConfig{servers: servers, ndots: 1, hosts: parseHosts(string(hosts))}
+	c := &hostConfig{servers: servers, ndots: 1, hosts: sync.OnceValue(func() map[string][]netip.Addr {
+		text, _ := os.ReadFile("/etc/hosts") // a host need not have one
+		return parseHosts(string(text))
+	})}
 	if len(servers) > 0 {
 		return c
 	}

@@ -90,13 +90,14 @@ func (s *Stack) takeInbound(m *mappedPort) unix.Errno {
 	if err != nil {
 		return errnoOf(err)
 	}
-	listener, to := s.listenerOn(netip.Addr{}, m.Guest)
+	peer := addrPortOf(from)
+	listener, to := s.listenerOn(loopbackFor(peer.Addr()), m.Guest)
 	if listener == nil {
 		discard(fd)
 		return 0
 	}
 	s.handles++
-	a := &arrival{fd: fd, peer: addrPortOf(from)}
+	a := &arrival{fd: fd, peer: peer}
 	if a.peer.Addr().Is4() != to.Addr().Is4() {
 		a.peer = netip.AddrPortFrom(otherFamily(a.peer.Addr()), a.peer.Port())
 	}

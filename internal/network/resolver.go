@@ -127,7 +127,7 @@ func (r *resolver) answer(ctx context.Context, query *dns.Msg, report func(Denia
 		reply.Rcode, reply.Answer, reply.Ns = dns.RcodeNameError, nil, nil
 		return reply
 	}
-	listed, isListed := r.config().hosts[name]
+	listed, isListed := r.config().hosts()[name]
 	if isListed && !slices.ContainsFunc(listed, func(a netip.Addr) bool { return !a.IsLoopback() }) {
 		reply.Answer = addressRecords(question, listed)
 		return reply

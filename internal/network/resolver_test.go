@@ -61,7 +61,7 @@ func TestResolver(t *testing.T) {
 		var policy atomic.Pointer[Policy]
 		policy.Store(mustPolicy(t, c.mode, c.allow, c.deny))
 		r := newResolver(&policy, []netip.AddrPort{server})
-		r.config().hosts = parseHosts("# comment\n203.0.113.3 other Listed.test # more\n")
+		r.config().hosts = func() map[string][]netip.Addr { return parseHosts("# comment\n203.0.113.3 other Listed.test # more\n") }
 		queries.Store(0)
 		var denial Denial
 		reply := r.answer(t.Context(), new(dns.Msg).SetQuestion(c.name, dns.TypeA), func(d Denial) { denial = d })

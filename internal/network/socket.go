@@ -206,7 +206,7 @@ func (s *Stack) letGo(k *socket) {
 // find returns the record of a guest's socket. A socket that the guest made
 // itself, a pair or UDP, has none.
 func (s *Stack) find(g Guest, fd int) (*socket, uint64, unix.Errno) {
-	ino, errno := g.SocketInode(fd)
+	ino, errno := holder{g.TID(), fd}.identify()
 	if errno != 0 {
 		return nil, 0, errno
 	}
@@ -224,7 +224,7 @@ func (s *Stack) Bind(g Guest, fd int, raw []byte) unix.Errno {
 	case errno != 0:
 		return errno
 	case k == nil:
-		return s.onUDP(holder{g.TID(), fd}, ino, unix.SYS_BIND, raw, unix.EINVAL)
+		return s.onUDP(g, fd, ino, unix.SYS_BIND, raw, unix.EINVAL)
 	case k.role == roleNetlink:
 		return 0
 	case k.role == roleInert:
@@ -271,7 +271,7 @@ func (s *Stack) Connect(g Guest, fd int, raw []byte) Result {
 	case addressFamily(raw) < 0:
 		return Result{Errno: unix.EINVAL}
 	case k == nil:
-		return Result{Errno: s.onUDP(holder{g.TID(), fd}, ino, unix.SYS_CONNECT, raw, unix.EISCONN)}
+		return Result{Errno: s.onUDP(g, fd, ino, unix.SYS_CONNECT, raw, unix.EISCONN)}
 	case k.role == roleNetlink:
 		return Result{}
 	case k.role == roleTCP:

@@ -38,8 +38,8 @@ type Driver interface {
 	Post(f func())
 	// Wake has waiting calls tried again soon.
 	Wake()
-	// Tasks returns the host id of a live thread for each descriptor table.
-	Tasks() []int
+	// Tables returns, for each descriptor table, the host ids of its threads.
+	Tables() [][]int
 	// Kill kills the process of such a thread.
 	Kill(tid int)
 }
@@ -50,10 +50,10 @@ type Guest interface {
 	TID() int
 	// Credentials are its process id, uid and gid, as guests see them.
 	Credentials() unix.Ucred
-	// SocketInode identifies the socket behind a descriptor.
-	SocketInode(fd int) (uint64, unix.Errno)
+	// Alive reports whether it still waits, and so whether TID has meant it.
+	Alive() bool
 	// Replace puts the supervisor's descriptor in place of the guest's.
-	Replace(fd, with int) unix.Errno
+	Replace(fd, with int, closeOnExec bool) unix.Errno
 	// Reporter returns what records a denial against the thread's command. It
 	// may be kept, and is called on the driver.
 	Reporter() func(Denial)
@@ -92,8 +92,8 @@ type Settings struct {
 // Host is what the sandbox's layers and store provide.
 type Host struct {
 	Driver Driver
-	// Directory returns a private directory for socket files.
-	Directory func() (string, error)
+	// Directory is open on a private directory for socket files.
+	Directory int
 	// UDP is a socket made in the guests' own network namespace, or -1 if they
 	// have none. The Stack owns it.
 	UDP int

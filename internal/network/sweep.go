@@ -40,20 +40,26 @@ func (h holder) path(dir string) string {
 	return "/proc/" + strconv.Itoa(h.tid) + "/" + dir + "/" + strconv.Itoa(h.fd)
 }
 
-// inode returns that of the socket behind the descriptor, or 0. It reads the
+// identify returns the inode of the socket behind the descriptor. It reads the
 // link, since a stat could wait on some other file's filesystem.
-func (h holder) inode() uint64 {
+func (h holder) identify() (uint64, unix.Errno) {
 	var buf [32]byte
 	n, err := unix.Readlink(h.path("fd"), buf[:])
 	if err != nil {
-		return 0
+		return 0, unix.EBADF
 	}
-	digits, _ := strings.CutPrefix(string(buf[:n]), "socket:[")
-	ino, _ := strconv.ParseUint(strings.TrimSuffix(digits, "]"), 10, 64)
-	return ino
+	digits, isSocket := strings.CutPrefix(string(buf[:n]), "socket:[")
+	ino, err := strconv.ParseUint(strings.TrimSuffix(digits, "]"), 10, 64)
+	if !isSocket || err != nil {
+		return 0, unix.ENOTSOCK
+	}
+	return ino, 0
 }
 
-func (h holder) flags() int { return procField(h.path("fdinfo"), "flags:", 8) }
+func (k *socket) isWhereLastSeen() bool {
+	ino, _ := k.holder.identify()
+	return ino == k.ino
+}
 
 // procField returns a number from a file of /proc, or 0.
 func procField(path, label string, base int) int {
@@ -67,7 +73,7 @@ func procField(path, label string, base int) int {
 // isHeld reports whether a guest still has a socket that the Stack has a handle
 // to. If none has, the socket is forgotten.
 func (s *Stack) isHeld(k *socket) bool {
-	if k.fd >= 0 && k.holder.inode() != k.ino {
+	if k.fd >= 0 && !k.isWhereLastSeen() {
 		s.sweep()
 	}
 	return k.fd >= 0
@@ -90,25 +96,38 @@ func (s *Stack) makeRoom() unix.Errno {
 // scan adds to held a holder for each of the guests' sockets. It reports
 // whether it could see them all.
 func (s *Stack) scan(held map[uint64]holder) bool {
-	complete := true
-	for _, tid := range s.host.Driver.Tasks() {
-		dir, err := os.Open("/proc/" + strconv.Itoa(tid) + "/fd")
-		if err != nil {
-			// A thread that is exiting has a directory that only root can open.
-			gone := errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ESRCH)
-			complete = complete && gone
-			continue
-		}
-		names, _ := dir.Readdirnames(-1)
-		_ = dir.Close()
-		for _, name := range names {
-			fd, _ := strconv.Atoi(name)
-			if ino := (holder{tid, fd}).inode(); ino != 0 {
-				held[ino] = holder{tid, fd}
+	for _, threads := range s.host.Driver.Tables() {
+		for _, tid := range threads {
+			names, err := listDescriptors(tid)
+			if err != nil {
+				return false
+			}
+			for _, name := range names {
+				fd, _ := strconv.Atoi(name)
+				if ino, errno := (holder{tid, fd}).identify(); errno == 0 {
+					held[ino] = holder{tid, fd}
+				}
+			}
+			if len(names) > 0 {
+				break // only a thread that has exited shows none of the table
 			}
 		}
 	}
-	return complete
+	return true
+}
+
+func listDescriptors(tid int) ([]string, error) {
+	dir, err := os.Open("/proc/" + strconv.Itoa(tid) + "/fd")
+	// A thread that is exiting has a directory that only root can open.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.ESRCH) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = dir.Close() }()
+	names, _ := dir.Readdirnames(-1) // it fails if the thread has just gone
+	return names, nil
 }
 
 // sweep forgets the sockets that guests have closed.
@@ -184,7 +203,7 @@ func (s *Stack) sweepOnTimer() {
 			continue
 		}
 		watching = true
-		suspect = suspect || k.holder.inode() != k.ino
+		suspect = suspect || !k.isWhereLastSeen()
 		if len(k.expected) > 0 {
 			s.isListening(k)
 		}

@@ -35,18 +35,18 @@ func (s *Stack) startUDP(g Guest) bool {
 // onUDP does a bind or a connect for a guest, if the socket is a UDP one, and
 // otherwise returns the given error. Its namespace makes any address harmless,
 // but the call cannot simply go on: the descriptor could by then be another.
-func (s *Stack) onUDP(h holder, ino uint64, call uintptr, raw []byte, otherwise unix.Errno) unix.Errno {
+func (s *Stack) onUDP(g Guest, guestFD int, ino uint64, call uintptr, raw []byte, otherwise unix.Errno) unix.Errno {
 	if !s.udpStarted {
 		return otherwise
 	}
-	fd, errno := s.borrow(h, ino)
+	fd, errno := s.borrow(holder{g.TID(), guestFD}, ino)
 	if errno != 0 {
 		return errno
 	}
 	defer s.release(&fd)
 	family, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
 	kind, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE)
-	if !isInet(family) || kind != unix.SOCK_DGRAM {
+	if !isInet(family) || kind != unix.SOCK_DGRAM || !g.Alive() {
 		return otherwise
 	}
 	return addressCall(call, fd, raw)

@@ -22,15 +22,7 @@ func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 // bindDoor binds a socket to a file that is unlinked at once. Only the handle
 // to that file leads to the socket, so no other process can connect.
 func (s *Stack) bindDoor(k *socket) unix.Errno {
-	path, err := s.host.Directory()
-	if err != nil {
-		return errnoOf(err)
-	}
-	dir, err := unix.Open(path, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return errnoOf(err)
-	}
-	defer closeFD(dir)
+	dir := s.host.Directory
 	s.serial++
 	file := "socket-" + strconv.FormatUint(s.serial, 10)
 	// This spelling fits a socket address, and tells a guest nothing of the store.
@@ -39,7 +31,8 @@ func (s *Stack) bindDoor(k *socket) unix.Errno {
 		return errno
 	}
 	defer func() { _ = unix.Unlinkat(dir, file, 0) }() // else it goes with the store
-	if err := unix.Fchmodat(dir, file, 0o600, 0); err != nil {
+	err := unix.Fchmodat(dir, file, 0o600, 0)          // past the embedder's umask
+	if err != nil {
 		return errnoOf(err)
 	}
 	if k.door, err = unix.Openat(dir, file, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err != nil {

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/pflag"
+
+	"github.com/bvisor/bvisor"
+)
+
+func init() {
+	addFlags("Network", func(flags *pflag.FlagSet) hooks {
+		var network bvisor.Network
+		flags.StringVar((*string)(&network.Mode), "net", "", "`MODE`: outbound (the default, unless --allow-net is given) or none")
+		flags.StringArrayVar(&network.Allow, "allow-net", nil,
+			"allow only `RULE`: an address, CIDR or name (*.example.com), with an optional :port; with --net outbound, allow it too")
+		flags.StringArrayVar(&network.Deny, "deny-net", nil, "refuse `RULE`, whatever else allows it")
+		flags.StringArrayVarP(&network.Ports, "publish", "p", nil, "map a port, as `[ADDRESS:]HOST:GUEST`; host port 0 picks a free one")
+		flags.StringArrayVar(&network.DNS, "dns", nil, "send DNS queries to `ADDRESS[:PORT]`, not to the host's servers")
+		offer(flags, "net", string(bvisor.Outbound), string(bvisor.NoNetwork))
+		return hooks{
+			configure: func(cfg *bvisor.Config) error {
+				cfg.Network = network
+				return nil
+			},
+			started: func(_ context.Context, sb *bvisor.Sandbox) error {
+				for _, port := range sb.Ports() {
+					notef("port %d is at %s", port.Guest, port.Host)
+				}
+				return nil
+			},
+			finished: noteRefusals,
+		}
+	})
+}
+
+// noteRefusals says why connections failed, which a program's own message does not.
+func noteRefusals(res *bvisor.Result) {
+	const most = 5
+	count := 0
+	for _, d := range res.Denials {
+		if d.Kind != "network" {
+			continue
+		}
+		if count++; count <= most {
+			notef("network: refused %s: %s", d.Target, d.Rule)
+		}
+	}
+	if count > most {
+		notef("network: refused %d more", count-most)
+	}
+}

@@ -1,0 +1,136 @@
+// Package network_test checks a sandbox's network from the outside.
+//
+// Run as root, the tests move into a network namespace of their own, joined to
+// a second one that plays the Internet, so not even a broken sandbox can reach a
+// real host. Run by an ordinary user, they use loopback alone.
+package network_test
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/e2e/harness"
+	"github.com/bvisor/bvisor/e2e/harness/setting"
+)
+
+const (
+	host4, host6     = "198.51.100.1", "2001:db8::1"
+	remote4, remote6 = "198.51.100.2", "2001:db8::2"
+	otherRemote4     = "198.51.100.3"
+	// hostRange is local to the host by a route, and on no interface.
+	hostRange = "198.51.100.128"
+
+	envRemote = "BVISOR_TEST_REMOTE"
+)
+
+func TestMain(m *testing.M) {
+	setting.Enter()
+	if harness.Setting() == "" && os.Geteuid() == 0 {
+		// Building the command may need modules, and later there is no route.
+		_ = exec.Command("go", "list", "-deps", "github.com/bvisor/bvisor/cmd/bvisor").Run()
+		if err := makeNamespaces(); err != nil {
+			fmt.Println("no remote host for the tests:", err)
+		}
+	}
+	harness.Main(m, harness.WithLayersOff)
+}
+
+func ip(commands ...string) error {
+	cmd := exec.Command("ip", "-batch", "-")
+	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("ip: %w: %s", err, out)
+	}
+	return nil
+}
+
+// makeNamespaces moves this thread, and so the runs that it starts, into the
+// "host" namespace. Another thread stays in the remote one, and hands its
+// sockets to whoever asks.
+func makeNamespaces() error {
+	if _, err := exec.LookPath("ip"); err != nil {
+		return err
+	}
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	const name = "@bvisor-test-remote"
+	requests, err := net.ListenUnix("unix", &net.UnixAddr{Name: name})
+	if err != nil {
+		return err
+	}
+	hostThread, ready := unix.Gettid(), make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		err := unix.Unshare(unix.CLONE_NEWNET)
+		if err == nil {
+			err = ip(fmt.Sprint("link add remote type veth peer name host netns ", hostThread),
+				"addr add "+remote4+"/25 dev remote", "addr add "+otherRemote4+"/25 dev remote",
+				"addr add "+remote6+"/64 dev remote nodad", "link set remote up", "link set lo up")
+		}
+		ready <- err
+		for err == nil {
+			err = handOutSocket(requests)
+		}
+	}()
+	if err := ip("link set lo up"); err != nil {
+		return err
+	}
+	if err := <-ready; err != nil {
+		return err
+	}
+	if err := ip("addr add "+host4+"/25 dev host", "addr add "+host6+"/64 dev host nodad",
+		"link set host up", "route add local "+hostRange+"/25 dev lo"); err != nil {
+		return err
+	}
+	return os.Setenv(envRemote, name)
+}
+
+func handOutSocket(requests *net.UnixListener) error {
+	conn, err := requests.AcceptUnix()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	_, _, _ = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(fd), nil) // the asker sees a failure
+	return unix.Close(fd)
+}
+
+func hasRemote() bool { return os.Getenv(envRemote) != "" }
+
+// listenRemote listens on every address of the remote host.
+func listenRemote(t testing.TB, backlog int) net.Listener {
+	t.Helper()
+	if !hasRemote() {
+		harness.Missing(t, "a remote host, which takes root and iproute2,")
+	}
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: os.Getenv(envRemote)})
+	check(t, err)
+	defer func() { _ = conn.Close() }()
+	control := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	check(t, err)
+	messages, err := unix.ParseSocketControlMessage(control[:n])
+	check(t, err)
+	fds, err := unix.ParseUnixRights(&messages[0])
+	check(t, err)
+	file := os.NewFile(uintptr(fds[0]), "remote")
+	defer func() { _ = file.Close() }()
+	check(t, unix.Listen(fds[0], backlog))
+	l, err := net.FileListener(file)
+	check(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}

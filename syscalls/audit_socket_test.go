@@ -1,0 +1,5 @@
+package syscalls
+
+func init() {
+	audited = append(audited, "socket", "getsockname", "getpeername", "getsockopt", "sendto")
+}

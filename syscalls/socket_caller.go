@@ -1,0 +1,83 @@
+package syscalls
+
+import (
+	"encoding/binary"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/internal/network"
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// socketCaller is a call's thread, as the network sees it.
+type socketCaller struct{ *Call }
+
+func (c socketCaller) TID() int { return c.Tid }
+
+func (c socketCaller) Credentials() unix.Ucred {
+	return unix.Ucred{Pid: int32(c.Threads.GuestID(c.Thread.Process.Pid)), Uid: c.FS.Cred.UID, Gid: c.FS.Cred.GID}
+}
+
+func (c socketCaller) Replace(fd, with int, closeOnExec bool) unix.Errno {
+	return c.Listener.SetFD(c.id, with, fd, closeOnExec)
+}
+
+func (c socketCaller) Reporter() func(network.Denial) {
+	deny, command := c.Deny, c.Thread.Process.Command // the Call is used again
+	return func(d network.Denial) { deny(command, "network", d.Target, d.Rule) }
+}
+
+func (c socketCaller) CreateNode(name string) (any, unix.Errno) {
+	at := c.Thread.Position
+	n, errno := c.FS.Mknod(vfs.Path{From: at.Cwd, Name: name, Tid: c.Tid}, unix.S_IFSOCK|0o777&^at.Umask)
+	return n.Private(), errno
+}
+
+// FindNode gives a socket file of the host's the identity nil, which no socket has.
+func (c socketCaller) FindNode(name string) (any, unix.Errno) {
+	n, errno := c.FS.Lookup(vfs.Path{From: c.Thread.Position.Cwd, Name: name, Follow: true, Tid: c.Tid})
+	if errno == 0 && n.Kind() == unix.S_IFSOCK {
+		errno = c.FS.Access(n, unix.W_OK)
+	}
+	return n.Private(), errno
+}
+
+// socketAddress copies in the address at an argument, whose length is the next.
+func (c *Call) socketAddress(arg int) ([]byte, unix.Errno) {
+	size := c.int(arg + 1)
+	if size <= 0 || size > network.MaxAddress {
+		return nil, unix.EINVAL
+	}
+	address := make([]byte, size)
+	return address, c.read(c.Args[arg], address)
+}
+
+// putSized copies a value out to the buffer at an argument, whose size is at the next. That
+// becomes the value's whole size, or else the size that was copied.
+func (c *Call) putSized(arg int, value []byte, whole bool) unix.Errno {
+	var word [4]byte
+	if errno := c.read(c.Args[arg+1], word[:]); errno != 0 {
+		return errno
+	}
+	room := int(int32(binary.NativeEndian.Uint32(word[:])))
+	if room < 0 {
+		return unix.EINVAL
+	}
+	size := min(room, len(value))
+	if size > 0 {
+		if errno := c.write(c.Args[arg], value[:size]); errno != 0 {
+			return errno
+		}
+	}
+	if whole {
+		size = len(value)
+	}
+	if size == room {
+		return 0
+	}
+	return c.putInt(c.Args[arg+1], size)
+}
+
+func (c *Call) putInt(addr uint64, n int) unix.Errno {
+	return c.write(addr, binary.NativeEndian.AppendUint32(nil, uint32(n)))
+}
