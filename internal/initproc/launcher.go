@@ -57,6 +57,7 @@ func (t *tracer) start(setup *initwire.Setup) {
 		}
 		if ready.Tid = int32(t.launcher.pid); namespaces != 0 {
 			ready.Value, ready.Errno = 1, 0
+			ready.Args[0] = uint64(len(fds) - 1 - len(setup.Sockets))
 		}
 		t.link.send(ready, append([]int{fds[0], store}, fds[1:]...)...)
 		closeAll(fds)
@@ -71,7 +72,7 @@ func (t *tracer) fail(stage initwire.Stage, errno syscall.Errno) {
 }
 
 // launch tries to start the launcher in the given namespaces. It returns the listener,
-// followed by the sockets that the supervisor asked for.
+// followed by the descriptors that the supervisor asked for.
 func (t *tracer) launch(namespaces uintptr) (fds []int, stage initwire.Stage, errno syscall.Errno) {
 	gate, errno := sys(syscall.SYS_EVENTFD2, 0, syscall.O_CLOEXEC)
 	if errno != 0 {
@@ -88,8 +89,13 @@ func (t *tracer) launch(namespaces uintptr) (fds []int, stage initwire.Stage, er
 	l.addTurn()
 	addSignalReset(s)
 	var sockets []*step
+	segmentTable := new(step)
 	if namespaces != 0 {
 		sockets = t.addNamespaceSetup(s)
+		if t.setup.SegmentTable {
+			dir := atFDCWD // a kernel without System V IPC has no such file
+			segmentTable = s.try(syscall.SYS_OPENAT, uintptr(dir), ref(s, cString("/proc/sysvipc/shm")), syscall.O_CLOEXEC)
+		}
 	}
 	t.addPrivilegeDrop(s)
 	listener, errno := t.addConfinement(s, namespaces != 0)
@@ -118,6 +124,9 @@ func (t *tracer) launch(namespaces uintptr) (fds []int, stage initwire.Stage, er
 		for _, socket := range sockets[1:] {
 			fds = append(fds, int(socket.result))
 		}
+	}
+	if segmentTable.result > 0 {
+		fds = append(fds, int(segmentTable.result))
 	}
 	t.tasks[l.pid] = &task{tid: l.pid, space: new(addressSpace), command: new(command)}
 	return fds, 0, 0

@@ -130,6 +130,7 @@ func (r *Setup) code(c *codec) {
 	number(c, &r.MaxTasks)
 	number(c, &r.MaxFileSize)
 	list(c, &r.Sockets, triple)
+	flag(c, &r.SegmentTable)
 }
 
 func (*Spawn) kind() byte { return kindSpawn }

@@ -21,7 +21,8 @@ type EventKind uint32
 // The events that init sends. Each is written before the task that it concerns runs again.
 const (
 	// Ready: Tid is the launcher and Value is 1 inside namespaces. Errno, if set, is why
-	// there are none. It carries the listener, the store and then Setup.Sockets.
+	// there are none. It carries the listener, the store and then Setup.Sockets. If Args[0]
+	// is 1, Setup.SegmentTable follows.
 	Ready EventKind = iota + 1
 	// Failed: the sandbox could not start. Value is a Stage and Errno the cause.
 	Failed
@@ -100,6 +101,8 @@ type Setup struct {
 	MaxFileSize uint64
 	// Sockets lists (domain, type, protocol) of sockets to make inside the network namespace.
 	Sockets [][3]uint32
+	// SegmentTable asks for /proc/sysvipc/shm, opened inside the IPC namespace.
+	SegmentTable bool
 }
 
 // Spawn starts a command. It carries three descriptors: the command's 0, 1 and 2.

@@ -1,0 +1,176 @@
+package limits
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// host is what the machine and the process's own cgroups allow.
+type host struct {
+	cgroups map[string]placement // by controller
+
+	memory      int64
+	systemTasks int64    // the most tasks that the whole machine can have
+	maxTasks    int64    // the lowest of every ceiling on tasks
+	pidsGroups  []string // the process's cgroup and its ancestors, where they cap tasks
+}
+
+// placement is the process's own cgroup in one hierarchy.
+type placement struct {
+	mount, dir string
+	v2         bool
+}
+
+// lineage returns the cgroup and those of its ancestors that are mounted.
+func (p placement) lineage() (dirs []string) {
+	for dir := p.dir; len(dir) >= len(p.mount) && len(dir) > 1; dir = path.Dir(dir) {
+		dirs = append(dirs, dir)
+	}
+	return dirs
+}
+
+var thisHost = sync.OnceValue(func() *host {
+	h := &host{cgroups: locate(string(readFile("/proc/self/cgroup")), string(readFile("/proc/self/mountinfo")))}
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // fails only for a bad pointer
+	h.memory = int64(info.Totalram) * int64(info.Unit)
+	own := h.cgroups["memory"]
+	for _, dir := range own.lineage() {
+		h.memory = min(h.memory, readCeiling(dir+"/"+memoryLimitFile(own.v2)))
+	}
+	h.systemTasks = min(readCeiling("/proc/sys/kernel/pid_max"), readCeiling("/proc/sys/kernel/threads-max"))
+	h.maxTasks = min(h.systemTasks, userTasks())
+	for _, dir := range h.cgroups["pids"].lineage() {
+		if most := readCeiling(dir + "/pids.max"); most != math.MaxInt64 {
+			h.maxTasks, h.pidsGroups = min(h.maxTasks, most), append(h.pidsGroups, dir)
+		}
+	}
+	return h
+})
+
+// locate finds the process's cgroups, given /proc/self/cgroup and /proc/self/mountinfo.
+func locate(membership, mountinfo string) map[string]placement {
+	const unified = ""
+	paths := map[string]string{}
+	for line := range strings.Lines(membership) {
+		if parts := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(parts) == 3 {
+			for controller := range strings.SplitSeq(parts[1], ",") {
+				paths[controller] = parts[2]
+			}
+		}
+	}
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	found := map[string]placement{}
+	for line := range strings.Lines(mountinfo) {
+		before, after, ok := strings.Cut(line, " - cgroup")
+		if !ok {
+			continue
+		}
+		mount, super := strings.Fields(before), strings.Fields(after)
+		if len(mount) < 5 || len(super) == 0 {
+			continue
+		}
+		v2, options := strings.HasPrefix(after, "2 "), strings.Split(super[len(super)-1], ",")
+		root, at := unescape.Replace(mount[3]), unescape.Replace(mount[4])
+		for _, controller := range []string{"memory", "cpu", "pids"} {
+			own, v1 := paths[controller]
+			if !v1 {
+				own = paths[unified]
+			}
+			if own == "" || v1 == v2 || v1 && !slices.Contains(options, controller) {
+				continue
+			}
+			// A cgroup outside the mount, or outside the cgroup namespace, cannot be reached.
+			rest, inside := strings.CutPrefix(own+"/", strings.TrimSuffix(root, "/")+"/")
+			if inside && !strings.HasPrefix(rest, "../") {
+				found[controller] = placement{mount: at, dir: path.Join(at, rest), v2: v2}
+			}
+		}
+	}
+	return found
+}
+
+// userTasks returns RLIMIT_NPROC, which does not bind root.
+func userTasks() int64 {
+	var limit unix.Rlimit
+	if unix.Getuid() == 0 || unix.Getrlimit(unix.RLIMIT_NPROC, &limit) != nil {
+		return math.MaxInt64
+	}
+	return int64(min(limit.Cur, math.MaxInt64))
+}
+
+// What must be free before a sandbox starts: enough for it to start and run a command, with some
+// left for the embedder. A Go program that cannot make a thread dies.
+const (
+	spareFDs   = 48
+	spareTasks = 24
+)
+
+// CheckRoom refuses, with the cause and the remedy, when one more sandbox would leave the process
+// short of descriptors or threads. The error wraps EMFILE or EAGAIN.
+func CheckRoom() error {
+	var files unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return fmt.Errorf("read RLIMIT_NOFILE: %w", err)
+	}
+	if open := openFDs(files.Cur); open+spareFDs > files.Cur {
+		return fmt.Errorf("%d of %d file descriptors are in use and a sandbox needs %d free; close some sandboxes or raise ulimit -n: %w",
+			open, files.Cur, spareFDs, unix.EMFILE)
+	}
+	return thisHost().checkTasks()
+}
+
+func openFDs(limit uint64) (open uint64) {
+	var st unix.Stat_t
+	if unix.Stat("/proc/self/fd", &st) == nil && st.Size > 0 { // the count, since Linux 6.2
+		return uint64(st.Size)
+	}
+	if !eachEntry("/proc/self/fd", func(int, string) bool { open++; return true }) && st.Mode != 0 {
+		return limit // there was none left to list them with
+	}
+	return open
+}
+
+func (h *host) checkTasks() error {
+	short := func(used, most int64, ceiling string) error {
+		if used <= most-spareTasks {
+			return nil
+		}
+		return fmt.Errorf("%d of %d processes and threads are in use and a sandbox needs %d free; close some sandboxes or raise %s: %w",
+			used, most, spareTasks, ceiling, unix.EAGAIN)
+	}
+	for _, dir := range h.pidsGroups {
+		if err := short(field(readFile(dir+"/pids.current"), ""), readCeiling(dir+"/pids.max"), dir+"/pids.max"); err != nil {
+			return err
+		}
+	}
+	_, total, _ := bytes.Cut(readFile("/proc/loadavg"), []byte("/"))
+	all := field(total, "")
+	// Counting one user's tasks is slow, and needless while the whole machine has fewer.
+	if most := userTasks(); all > most-spareTasks {
+		if err := short(tasksOf(unix.Getuid()), most, "ulimit -u"); err != nil {
+			return err
+		}
+	}
+	return short(all, h.systemTasks, "kernel.pid_max and kernel.threads-max")
+}
+
+func tasksOf(uid int) (tasks int64) {
+	eachEntry("/proc", func(_ int, name string) bool {
+		if pid, err := strconv.Atoi(name); err == nil {
+			if status := readFile(procDir(pid) + "/status"); field(status, "Uid:") == int64(uid) {
+				tasks += field(status, "Threads:")
+			}
+		}
+		return true
+	})
+	return tasks
+}

@@ -1,0 +1,224 @@
+package limits
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// footprint is the memory of one process that the kernel cannot drop. Reserved address space and
+// pages of files are not part of it.
+type footprint struct {
+	proc    string // its directory in /proc
+	private int64  // anonymous pages, resident or swapped; forks may share them
+	tables  int64
+	shared  int64            // the pages of shared memory that it has touched
+	memfds  map[uint64]int64 // by inode number
+}
+
+func (f footprint) size() int64 { return f.private + f.tables + f.shared }
+
+// readFootprint is cheap: it walks no page table.
+func readFootprint(pid int, withMemfds bool) footprint {
+	proc, status := liveStatus(pid)
+	f := footprint{
+		proc:    proc,
+		private: (field(status, "RssAnon:") + field(status, "VmSwap:")) << 10,
+		tables:  field(status, "VmPTE:") << 10,
+		shared:  field(status, "RssShmem:") << 10,
+	}
+	if withMemfds {
+		eachDescriptor(proc, func(dir int, fd string, target []byte) {
+			var st unix.Stat_t
+			if bytes.HasPrefix(target, []byte("/memfd:")) && unix.Fstatat(dir, fd, &st, 0) == nil {
+				if f.memfds == nil {
+					f.memfds = map[uint64]int64{}
+				}
+				f.memfds[st.Ino] = st.Blocks * 512
+			}
+		})
+	}
+	return f
+}
+
+// census is the memory of a set of processes.
+type census struct {
+	guests []*process // one for each address space
+	memfds map[uint64]int64
+	// segments are the System V ones that are counted whole, and so not where they are mapped.
+	segments map[uint64]int64
+}
+
+func newCensus(guests []*process) census {
+	c := census{memfds: map[uint64]int64{}}
+	freshest := map[*addressSpace]*process{}
+	for _, p := range guests {
+		for ino, bytes := range p.footprint.memfds {
+			c.memfds[ino] = max(c.memfds[ino], bytes)
+		}
+		if other := freshest[p.sampledSpace]; p.sampledSpace != nil && (other == nil || p.footprint.size() > other.footprint.size()) {
+			freshest[p.sampledSpace] = p
+		}
+	}
+	c.guests = slices.Collect(maps.Values(freshest))
+	return c
+}
+
+// bound is never less than the truth, and more where pages are shared.
+func (c census) bound() (total int64) {
+	for _, p := range c.guests {
+		total += p.footprint.size()
+	}
+	for _, bytes := range c.memfds {
+		total += bytes
+	}
+	return total
+}
+
+// share returns a process's part of the pages that it maps. It walks the page tables.
+func (c census) share(p *process) int64 {
+	rollup := readFile(p.footprint.proc + "/smaps_rollup")
+	if len(rollup) == 0 { // it has gone, or may not be inspected
+		return readFootprint(p.pid, false).size()
+	}
+	share := p.footprint.tables + (field(rollup, "Pss_Anon:")+field(rollup, "SwapPss:"))<<10
+	if field(rollup, "Pss_Shmem:") > 0 {
+		eachMapping(p.footprint.proc+"/smaps", func(m *mapping) {
+			if c.countsWhereMapped(m) {
+				share += max(0, m.pss-m.anonymous)
+			}
+		})
+	}
+	return share
+}
+
+// shares divides the memory among the processes, so that each page counts once. A total above
+// doubt is checked again.
+func (c census) shares(everyone []*process, doubt int64) (shares map[*process]int64, total int64) {
+	shares = map[*process]int64{}
+	for _, bytes := range c.memfds {
+		doubt -= bytes
+	}
+	for _, p := range c.guests {
+		shares[p] = c.share(p)
+		doubt -= shares[p]
+	}
+	// A fork that ends after it has been read leaves its share to one that is read later.
+	if doubt < 0 && len(c.guests) > 1 {
+		for _, p := range c.guests {
+			shares[p] = min(shares[p], c.share(p))
+		}
+	}
+	holders := map[uint64]int64{}
+	for _, p := range everyone {
+		for ino := range p.footprint.memfds {
+			holders[ino]++
+		}
+	}
+	for _, p := range everyone {
+		for ino := range p.footprint.memfds {
+			shares[p] += c.memfds[ino] / holders[ino]
+		}
+		total += shares[p]
+	}
+	return shares, total
+}
+
+// countsWhereMapped reports whether m is shared memory whose whole size is not known. Files on
+// a tmpfs are either in the store, which is counted whole, or the host's.
+func (c census) countsWhereMapped(m *mapping) bool {
+	if strings.HasPrefix(m.path, "/memfd:") {
+		_, open := c.memfds[m.ino]
+		return !open
+	}
+	if strings.HasPrefix(m.path, "/SYSV") {
+		_, counted := c.segments[m.ino] // the inode number is the id
+		return !counted
+	}
+	return strings.HasPrefix(m.path, "/dev/zero") || strings.HasPrefix(m.path, "[anon_shmem")
+}
+
+// memoryGuard enforces a memory limit by sampling.
+type memoryGuard struct {
+	limit int64
+	used  int64
+	next  time.Time // page tables are not walked again before this
+	// inSegments is what System V segments held at the last check.
+	inSegments int64
+	// totals is each command's part of the last check, if that made an exact count.
+	totals map[*command]int64
+}
+
+// check returns the processes to kill, largest first as the kernel would choose, and whether an
+// exact count is overdue. stored is the memory that the store takes.
+func (g *memoryGuard) check(guests []*process, stored int64, segments map[uint64]int64) (victims []*process, overdue bool) {
+	c := newCensus(guests)
+	c.segments, g.totals = segments, nil
+	before := g.inSegments
+	g.inSegments = 0
+	for _, bytes := range segments {
+		g.inSegments += bytes
+	}
+	outside := stored + g.inSegments
+	if outside > g.limit && g.inSegments > before {
+		// The pages are no process's own, so all that is known is who has been running.
+		return slices.DeleteFunc(slices.Clone(guests), func(p *process) bool { return p.recent == 0 }), false
+	}
+	if bound := outside + c.bound(); bound <= g.limit {
+		g.used = bound
+		return nil, false
+	}
+	if time.Now().Before(g.next) {
+		return nil, true
+	}
+	started := threadTime()
+	shares, total := c.shares(guests, g.limit-outside)
+	g.used, g.next = outside+total, time.Now().Add((threadTime()-started)*urgentRest)
+	g.totals = map[*command]int64{}
+	for p, share := range shares {
+		g.totals[p.command] += share
+	}
+
+	// Killing frees nothing outside processes. If that alone is too much, a small process may
+	// still run, so that it can be deleted.
+	allowed := max(g.limit-outside, min(g.limit/4, minMemory))
+	largest := slices.SortedFunc(slices.Values(guests), func(a, b *process) int { return cmp.Compare(shares[b], shares[a]) })
+	for _, p := range largest {
+		if total <= allowed {
+			break
+		}
+		victims, total = append(victims, p), total-shares[p]
+	}
+	return victims, false
+}
+
+// peakMeter finds the most that each command's processes hold together.
+type peakMeter struct {
+	next   time.Time
+	behind bool // the guests have run since it last looked
+}
+
+// measure returns new totals for the commands that may have passed their peaks. reading is what
+// their footprints cost to read.
+func (m *peakMeter) measure(guests []*process, reading time.Duration) map[*command]int64 {
+	started := threadTime()
+	members, totals := map[*command][]*process{}, map[*command]int64{}
+	for _, p := range guests {
+		members[p.command] = append(members[p.command], p)
+	}
+	for cmd, group := range members {
+		c := newCensus(group)
+		if len(c.guests) == 1 && len(c.memfds) == 0 {
+			totals[cmd] = c.bound()
+		} else if peak := cmd.peak.Load(); c.bound() > peak+peak/16 {
+			_, totals[cmd] = c.shares(group, peak)
+		}
+	}
+	m.next, m.behind = time.Now().Add((reading+threadTime()-started)*leisurelyRest), false
+	return totals
+}

@@ -1,0 +1,299 @@
+package limits
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// heldPrefix starts the second name that an unlinked file keeps while it is in use.
+	heldPrefix = "held-"
+	// inlineFiles is how many files may be looked at while the sandbox waits.
+	inlineFiles = 256
+)
+
+// store measures a sandbox's store: one flat directory, whose files guests write without the
+// supervisor seeing it.
+type store struct {
+	dir   string
+	limit int64 // zero for none
+
+	mu       sync.Mutex
+	last     *survey
+	used     int64    // last's total, with what has been promised and deleted since
+	holding  bool     // some unlinked file may have a second name
+	deleted  []string // since the survey in progress began
+	watching bool     // whether one is in progress
+}
+
+// survey is the store at one moment.
+type survey struct {
+	dev     uint64
+	files   map[string]storedFile
+	largest []string // at most inlineFiles names
+	total   int64
+	held    bool
+	// unsure are the held files of which no lease could tell whether they are in use.
+	unsure []string
+}
+
+type storedFile struct {
+	ino   uint64
+	bytes int64
+}
+
+// inUse reports whether anything has the file open, mapped, running or in flight on a socket.
+// The kernel grants a write lease only when nothing does.
+func inUse(dir int, name string) (used, known bool) {
+	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return true, false
+	}
+	defer unix.Close(fd)
+	if _, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
+		return true, err == unix.EAGAIN
+	}
+	// Closing would not end the lease if a fork elsewhere in the embedder has copied fd.
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK)
+	return false, true
+}
+
+// unlinking keeps a file that is still in use where surveys will find it. It reports whether it did.
+func (s *store) unlinking(dir int, name string) (held bool) {
+	if used, _ := inUse(dir, name); used {
+		held = unix.Linkat(dir, name, dir, heldPrefix+name, 0) == nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holding = s.holding || held
+	if file, ok := s.last.files[name]; ok {
+		delete(s.last.files, name)
+		if held {
+			s.last.files[heldPrefix+name] = file
+		} else {
+			s.used -= file.bytes
+		}
+	}
+	if s.watching && !held {
+		s.deleted = append(s.deleted, name)
+	}
+	return held
+}
+
+// look surveys the store, and lets go of the held files that are no longer in use. It returns nil
+// if there are more than most entries, or if they cannot be listed.
+func (s *store) look(most int) *survey {
+	v := &survey{files: map[string]storedFile{}}
+	complete := eachEntry(s.dir, func(dir int, name string) bool {
+		if strings.HasPrefix(name, heldPrefix) {
+			used, known := inUse(dir, name)
+			if !used && unix.Unlinkat(dir, name, 0) == nil {
+				return true
+			}
+			if v.held = true; !known {
+				v.unsure = append(v.unsure, name)
+			}
+		}
+		var st unix.Stat_t
+		if unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {
+			v.dev, v.files[name] = st.Dev, storedFile{st.Ino, st.Blocks * 512}
+			v.total += st.Blocks * 512
+			v.largest = append(v.largest, name)
+		}
+		most--
+		return most >= 0
+	})
+	if !complete {
+		return nil
+	}
+	if len(v.largest) > inlineFiles && v.total > s.limit/2 {
+		slices.SortFunc(v.largest, func(a, b string) int { return cmp.Compare(v.files[b].bytes, v.files[a].bytes) })
+	}
+	v.largest = slices.Clone(v.largest[:min(len(v.largest), inlineFiles)])
+	return v
+}
+
+// measure surveys the whole store, which can be slow. It returns the files by inode number.
+func (s *store) measure() (v *survey, sizes map[uint64]int64) {
+	s.mu.Lock()
+	wasHolding := s.holding
+	s.watching, s.holding = true, false
+	s.mu.Unlock()
+
+	if v = s.look(1 << 30); v != nil {
+		sizes = make(map[uint64]int64, len(v.files))
+		for _, file := range v.files {
+			sizes[file.ino] = file.bytes
+		}
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	deleted := s.deleted
+	s.watching, s.deleted = false, nil
+	if v == nil {
+		s.holding = s.holding || wasHolding
+		return nil, nil
+	}
+	for _, name := range deleted {
+		v.total -= v.files[name].bytes
+		delete(v.files, name)
+	}
+	s.last, s.used, s.holding = v, v.total, s.holding || v.held
+	return v, sizes
+}
+
+// glance brings used as near to the truth as a bounded look can. Callers hold mu.
+func (s *store) glance() {
+	if len(s.last.files) <= inlineFiles {
+		if v := s.look(inlineFiles); v != nil {
+			s.last, s.used = v, v.total
+			return
+		}
+	}
+	for _, name := range s.last.largest {
+		file, ok := s.last.files[name]
+		var st unix.Stat_t
+		if ok && unix.Lstat(s.dir+"/"+name, &st) == nil {
+			s.used += st.Blocks*512 - file.bytes
+			s.last.files[name] = storedFile{file.ino, st.Blocks * 512}
+		}
+	}
+}
+
+// reserve reports whether bytes more fit, and counts them until the next survey. Nothing fits
+// in a full store.
+func (s *store) reserve(bytes int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	fits := func() bool { return s.limit == 0 || max(bytes, 1) <= s.limit-s.used }
+	if !fits() {
+		// A guest may have just truncated a file to make room.
+		if s.glance(); !fits() {
+			return false
+		}
+	}
+	s.used += bytes
+	return true
+}
+
+func (s *store) usage() (used int64, holding bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.used, s.holding
+}
+
+// full reports whether the store has reached its limit, after a fresh glance if asked.
+func (s *store) full(fresh bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if fresh {
+		s.glance()
+	}
+	return s.limit > 0 && s.used >= s.limit
+}
+
+// dropUnused is for filesystems without leases: it lets go of the held files that no guest has
+// open or mapped.
+func (s *store) dropUnused(v *survey, guests []*process) {
+	open := map[uint64]bool{}
+	for _, p := range guests {
+		eachFileOf(p.pid, v.dev, func(ino uint64, _ bool) { open[ino] = true })
+	}
+	for _, name := range v.unsure {
+		var st unix.Stat_t
+		if path := s.dir + "/" + name; unix.Lstat(path, &st) == nil && !open[st.Ino] {
+			_ = unix.Unlink(path) // the next survey tries again
+		}
+	}
+}
+
+// diskGuard decides when the store is surveyed, and ends the processes that overfill it.
+type diskGuard struct {
+	store *store
+
+	// Free space is one cheap call however many files there are, and what the filesystem has
+	// lost since a survey is a fair bound on what the store has gained.
+	free, lost int64
+	surveyed   time.Time
+	cost       time.Duration
+
+	sizes   map[uint64]int64 // at the last survey
+	wasFull bool
+}
+
+// bulkGrowth tells the process that filled the store from one that was keeping a log meanwhile.
+const bulkGrowth = 1 << 20
+
+func (g *diskGuard) noteFreeSpace() {
+	var fs unix.Statfs_t
+	if unix.Statfs(g.store.dir, &fs) == nil {
+		free := int64(fs.Bfree) * fs.Bsize
+		g.lost, g.free = g.lost+max(0, g.free-free), free
+	}
+}
+
+// check returns the processes to kill, the bytes that are left, and whether a survey is overdue.
+// With eager set, any growth makes one due.
+func (g *diskGuard) check(guests []*process, eager bool) (writers []*process, room int64, overdue bool) {
+	g.noteFreeSpace()
+	used, holding := g.store.usage()
+	since := time.Since(g.surveyed)
+	wanted := holding || used+g.lost >= g.store.limit || eager && g.lost > 0
+	// Others' deletions can hide growth from the free space, so it is never trusted for long.
+	stale := since > max(timeToFill(g.store.limit-used), g.cost*leisurelyRest)
+	if !stale && (!wanted || since < g.cost*urgentRest) {
+		return nil, g.store.limit - used - g.lost, wanted
+	}
+	started := threadTime()
+	v, sizes := g.store.measure()
+	if v != nil {
+		if len(v.unsure) > 0 {
+			g.store.dropUnused(v, guests)
+		}
+		used, _ = g.store.usage()
+		full := used >= g.store.limit
+		if full {
+			writers = g.writers(guests, v.dev, sizes)
+		}
+		g.lost, g.sizes, g.wasFull = 0, sizes, full
+	}
+	g.surveyed, g.cost = time.Now(), threadTime()-started
+	return writers, g.store.limit - used, false
+}
+
+// writers returns the processes that can write to a file that has grown. Of those that share
+// one, as a shell does with its child, it takes only the one that has been busiest.
+func (g *diskGuard) writers(guests []*process, dev uint64, sizes map[uint64]int64) (writers []*process) {
+	least := int64(bulkGrowth)
+	if g.wasFull {
+		least = 1
+	}
+	grown := map[uint64]*process{}
+	for ino, bytes := range sizes {
+		if bytes-g.sizes[ino] >= least {
+			grown[ino] = nil
+		}
+	}
+	if len(grown) == 0 {
+		return nil
+	}
+	for _, p := range guests {
+		eachFileOf(p.pid, dev, func(ino uint64, writable bool) {
+			if rival, ok := grown[ino]; ok && writable && (rival == nil || p.recent > rival.recent) {
+				grown[ino] = p
+			}
+		})
+	}
+	for _, p := range grown {
+		if p != nil && !slices.Contains(writers, p) {
+			writers = append(writers, p)
+		}
+	}
+	return writers
+}
