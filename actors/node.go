@@ -9,11 +9,9 @@ package actors
 
 import (
 	"fmt"
-	"log/slog"
 	"math"
 	"runtime/debug"
 	"strconv"
-	"sync"
 
 	"github.com/asynkron/protoactor-go/actor"
 )
@@ -33,13 +31,6 @@ const (
 	KindProcess Kind = "process"
 	KindThread  Kind = "thread"
 )
-
-// system is the process's one ActorSystem. Each sandbox logs for its own actors.
-var system = sync.OnceValue(func() *actor.ActorSystem {
-	return actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
-		return slog.New(slog.DiscardHandler)
-	}))
-})
 
 var (
 	inline = actor.WithDispatcher(actor.NewSynchronizedDispatcher(math.MaxInt))

@@ -33,7 +33,10 @@ type Spec struct {
 func (s *Sandbox) Run(ctx context.Context, spec *Spec) (*Command, error) {
 	c := &Command{started: make(chan struct{}), done: make(chan struct{})}
 	var failure error
-	if err := s.do(&s.vfs.node, func() { failure = s.launch(c, spec) }); err != nil {
+	s.gate.RLock()
+	err := s.do(&s.vfs.node, func() { failure = s.launch(c, spec) })
+	s.gate.RUnlock()
+	if err != nil {
 		return nil, err
 	}
 	if failure != nil {
@@ -95,4 +98,31 @@ func findProgram(files *vfs.FS, dir vfs.Node, spec *Spec) (string, error) {
 		failure = unix.EACCES
 	}
 	return "", failure
+}
+
+// quietPause is how often WithoutGuests looks whether the last guest has gone.
+const quietPause = 500 * time.Microsecond
+
+// WithoutGuests kills every guest, waits until none is left, and calls f. No command starts until
+// f has returned.
+func (s *Sandbox) WithoutGuests(ctx context.Context, f func() error) error {
+	s.gate.Lock()
+	defer s.gate.Unlock()
+	for ctx.Err() == nil {
+		left := 0
+		err := s.do(&s.root.node, func() {
+			left = len(s.commands)
+			for _, c := range s.commands {
+				c.stop(ErrKilled)
+			}
+		})
+		switch {
+		case err != nil:
+			return err
+		case left == 0:
+			return f()
+		}
+		time.Sleep(quietPause)
+	}
+	return ctx.Err()
 }

@@ -45,6 +45,8 @@ type Sandbox struct {
 	interceptor Interceptor
 	subscribers map[*Subscription]struct{}
 
+	gate sync.RWMutex // read-locked to start a command
+
 	mutex  sync.Mutex
 	posted []posting
 	cause  atomic.Pointer[error] // why it is ending

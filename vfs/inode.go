@@ -29,6 +29,15 @@ func (a attributes) kind() uint32 { return a.mode & unix.S_IFMT }
 
 type timestamp = unix.StatxTimestamp
 
+// stamp tells one version of a host object from another.
+type stamp struct {
+	id           ID
+	size         uint64
+	mtime, ctime timestamp
+}
+
+func stampOf(st *Stat) stamp { return stamp{idOf(st), st.Size, st.Mtime, st.Ctime} }
+
 // link is one name of an inode.
 type link struct {
 	dir  *inode
@@ -46,6 +55,8 @@ type inode struct {
 	// host is the path of the host object that this began as. Its entries, its bytes until
 	// there is a blob, and its xattrs until there are any here, show through.
 	host string
+	// origin is how that object was when the overlay took it.
+	origin stamp
 	// changed is set once the fields here, not the host's, are the truth for stat.
 	changed bool
 	shared  bool // a directory whose changes are made on the host
@@ -190,7 +201,7 @@ func fromHost(host string, st *Stat) *inode {
 }
 
 func (in *inode) copyStat(st *Stat) {
-	in.attributes, in.nlink = attributesOf(st), st.Nlink
+	in.attributes, in.nlink, in.origin = attributesOf(st), st.Nlink, stampOf(st)
 	in.atime, in.mtime, in.ctime, in.btime = st.Atime, st.Mtime, st.Ctime, st.Btime
 }
 
