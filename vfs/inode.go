@@ -232,7 +232,8 @@ func (fs *FS) setEntry(dir *inode, name string, in *inode) {
 		for old.links[i] != (link{dir, name}) {
 			i--
 		}
-		old.last, old.links = old.links[i], slices.Delete(old.links, i, i+1)
+		old.last = old.links[i]
+		old.links = slices.Delete(old.links, i, i+1)
 	}
 	if had {
 		fs.charged -= entryCost + len(name)
