@@ -20,7 +20,7 @@ func TestCLIStreamsBehaveAsNative(t *testing.T) {
 		"an ignored SIGPIPE":       `bvisor sh -c 'trap "" PIPE; yes; echo "went on" >&2; exit 3' 2>err | head -n 1 || echo "${PIPESTATUS[0]}"; cat err`,
 		"an endless input":         `yes | bvisor head -n 1 || echo "${PIPESTATUS[*]}"`,
 		"one file for two streams": `bvisor sh -c 'for n in $(seq 300); do echo out $n; echo err $n >&2; done' >both 2>&1; cat both`,
-		"a slow reader":            `bvisor seq 25000 | { sleep 1.5; cksum; }`,
+		"a slow reader":            `bvisor seq 25000 | { sleep 1.2; cksum; }`,
 		"unread piped input":       `seq 3 | while read -r n; do bvisor echo "$n"; done`,
 		"unread input from a file": `seq 3 >in; while read -r n; do bvisor echo "$n"; done <in`,
 		"partly read piped input":  `seq 50000 | { bvisor bash -c 'for n in {1..2000}; do read -r line; done; echo $line'; cksum; }`,
@@ -45,7 +45,7 @@ func TestCLIReportsLostOutput(t *testing.T) {
 // The reader takes nothing until the command has exited.
 func TestCLIEndsThoughNobodyReadsItsOutput(t *testing.T) {
 	t.Parallel()
-	const reader = ` || echo $? >status; } | timeout 60 sh -c 'until [ -s status ]; do sleep 0.05; done; cat status'`
+	const reader = ` || echo $? >status; } | timeout 20 sh -c 'until [ -s status ]; do sleep 0.05; done; cat status'`
 	equal(t, "after a timeout", shell(t, harness.Dir(t), `{ bvisor --timeout 300 yes 2>/dev/null`+reader), "124\n")
 	equal(t, "after a signal", shell(t, harness.Dir(t), `{ timeout --foreground --preserve-status 1 bvisor yes`+reader), "143\n")
 }

@@ -219,7 +219,7 @@ func TestKilledCLILeavesNothing(t *testing.T) {
 	marker, stores := newMarker(), harness.Dir(t)
 	cmd, _ := startCLI(t, "echo data >/file; setsid sleep "+marker+" & echo ready; wait", "--store-dir", stores)
 	stored := func() int {
-		found, err := filepath.Glob(stores + "/*/*")
+		found, err := filepath.Glob(stores + "/*")
 		must(t, err)
 		return len(found)
 	}

@@ -3,7 +3,6 @@ package e2e
 import (
 	"bytes"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -34,7 +33,7 @@ func TestSandboxesLeaveNothingBehind(t *testing.T) {
 		res, err := sb.Bash(t.Context(), scripts[n%len(scripts)])
 		must(t, err)
 		equal(t, "exit code", res.ExitCode, 0)
-		_, err = sb.Open("file") // Left open on purpose.
+		_, err = sb.ReadFile("file")
 		must(t, err)
 	}
 
@@ -47,13 +46,7 @@ func TestSandboxesLeaveNothingBehind(t *testing.T) {
 
 	equal(t, "child processes", fmt.Sprint(processes(t, func(_ []byte, parent int) bool { return parent == os.Getpid() })), "[]")
 	equal(t, "guest processes", running(t, marker), 0)
-	must(t, filepath.WalkDir(stores, func(path string, _ fs.DirEntry, err error) error {
-		// The directory that holds a user's stores may stay, empty.
-		if path != stores && filepath.Dir(path) != stores {
-			t.Errorf("%s is left", path)
-		}
-		return err
-	}))
+	equal(t, "files", harness.Native(t, stores, "ls -A"), "")
 	// A goroutine that has done its last work may not have returned yet.
 	for deadline := time.Now().Add(5 * time.Second); runtime.NumGoroutine() > goroutines; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {

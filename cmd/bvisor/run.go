@@ -50,7 +50,7 @@ func run(ctx context.Context, argv []string, all []hooks) (err error) {
 		}
 	}
 
-	result, err := execute(sb.Command(ctx, argv[0], argv[1:]...), signals)
+	result, err := execute(ctx, sb, argv, signals)
 	if result != nil {
 		for _, h := range all {
 			if h.finished != nil {
@@ -74,8 +74,11 @@ func ownFailure(err error) bool {
 	return err != nil && !errors.As(err, &f)
 }
 
-// execute runs cmd on this process's streams. A failed command is no error.
-func execute(cmd *bvisor.Cmd, signals *relay) (*bvisor.Result, error) {
+// execute runs argv on this process's streams. A failed command is no error.
+func execute(ctx context.Context, sb *bvisor.Sandbox, argv []string, signals *relay) (*bvisor.Result, error) {
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	cmd := sb.Command(ctx, argv[0], argv[1:]...)
 	streams, err := connect(cmd)
 	if err != nil {
 		return nil, err
@@ -85,7 +88,7 @@ func execute(cmd *bvisor.Cmd, signals *relay) (*bvisor.Result, error) {
 		return nil, startFailure(err)
 	}
 	streams.start()
-	stop := signals.forward(cmd, streams.terminal)
+	stop := signals.forward(cmd, streams.terminal, giveUp)
 	err = cmd.Wait()
 	stop()
 

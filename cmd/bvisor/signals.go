@@ -4,7 +4,9 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,16 +14,17 @@ import (
 	"github.com/bvisor/bvisor"
 )
 
+var requestsToEnd = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+
 // A relay passes this process's signals on to the command.
 type relay struct{ signals chan os.Signal }
 
 func catchSignals() *relay {
 	r := &relay{make(chan os.Signal, 32)}
-	for _, sig := range []os.Signal{
-		syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
-		syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH,
+	for _, sig := range append([]os.Signal{
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH,
 		syscall.SIGPIPE, // Caught only so that a write returns EPIPE.
-	} {
+	}, requestsToEnd...) {
 		if !signal.Ignored(sig) { // As under nohup.
 			signal.Notify(r.signals, sig)
 		}
@@ -30,14 +33,25 @@ func catchSignals() *relay {
 }
 
 // forward relays signals until stop is called. tty may be nil.
-func (r *relay) forward(cmd *bvisor.Cmd, tty *terminal) (stop func()) {
+//
+// It calls giveUp if the command is gone soon after a request to end, so that
+// output which nobody reads cannot keep this process alive.
+func (r *relay) forward(cmd *bvisor.Cmd, tty *terminal, giveUp func()) (stop func()) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
+		var check <-chan time.Time
 		for {
 			select {
 			case sig := <-r.signals:
 				deliver(sig, cmd, tty)
+				if check == nil && slices.Contains(requestsToEnd, sig) {
+					check = time.After(time.Second)
+				}
+			case <-check:
+				if check = nil; cmd.Signal(syscall.Signal(0)) != nil {
+					giveUp()
+				}
 			case <-quit:
 				return
 			}

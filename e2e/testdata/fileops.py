@@ -257,6 +257,7 @@ def dump():
 def main():
     operations = [value for name, value in sorted(globals().items()) if name.startswith("op_")]
     operations += [op_open, op_open, op_mkdir, op_rename, op_rename, op_rename, op_rmdir, op_unlink, op_stat]
+    os.closerange(3, 1024)  # What was inherited would shift the numbers.
     os.chdir(TOP)
     for step in range(int(sys.argv[2])):
         if step % 10 == 0:
