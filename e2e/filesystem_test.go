@@ -108,7 +108,7 @@ cat loop 2>&1 || :; ln -sfn absent host; readlink host absolute; cat absolute`},
 mkfifo made
 for pipe in host made; do
 	tr a-z A-Z <$pipe >$pipe.got & sleep 0.05; ls >/dev/null; echo "reader first" >$pipe; wait $!
-	echo "writer first" >$pipe & sleep 0.05; cat $pipe.got $pipe; wait $!
+	echo "writer first" >$pipe & sleep 0.05; timeout 20 cat $pipe.got $pipe; wait $!
 	timeout 0.1 cat $pipe || echo "gave up with $?"; stat -c %F $pipe
 done`},
 		{"umask", nil, "", `for mask in 000 027 077; do umask $mask; : >f$mask; mkdir d$mask; (mkfifo p$mask); done; stat -c '%n %a' *`},

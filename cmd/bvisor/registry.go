@@ -17,6 +17,8 @@ import (
 type hooks struct {
 	// configure runs before the sandbox is made.
 	configure func(*bvisor.Config) error
+	// create makes the sandbox, in place of bvisor.New.
+	create func(context.Context, bvisor.Config) (*bvisor.Sandbox, error)
 	// started runs once the sandbox exists, before the command starts.
 	started func(context.Context, *bvisor.Sandbox) error
 	// finished runs after the command, with the terminal restored and the

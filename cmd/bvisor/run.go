@@ -23,7 +23,11 @@ func init() {
 // run executes argv in a new sandbox. Its error carries the exit status.
 func run(ctx context.Context, argv []string, all []hooks) (err error) {
 	var cfg bvisor.Config
+	create := bvisor.New
 	for _, h := range all {
+		if h.create != nil {
+			create = h.create
+		}
 		if h.configure != nil {
 			if err := h.configure(&cfg); err != nil {
 				return err
@@ -33,7 +37,7 @@ func run(ctx context.Context, argv []string, all []hooks) (err error) {
 
 	// From here on a signal waits for the command, so nothing is left behind.
 	signals := catchSignals()
-	sb, err := bvisor.New(ctx, cfg)
+	sb, err := create(ctx, cfg)
 	if err != nil {
 		return err
 	}
