@@ -120,7 +120,7 @@ func (c *Command) exited(e *initwire.Event, cause error) {
 		if killed := c.killed.Load(); killed != nil {
 			cause = *killed
 		}
-		if c.outcome.Status.Signal() == unix.SIGKILL {
+		if c.outcome.Status.Signal() == unix.SIGKILL && cause != nil {
 			c.outcome.Cause = cause
 		}
 		if e.Errno != 0 {

@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/initwire"
+	"github.com/bvisor/bvisor/internal/limits"
 	"github.com/bvisor/bvisor/syscalls"
 	"github.com/bvisor/bvisor/threads"
 	"github.com/bvisor/bvisor/vfs"
@@ -46,7 +47,7 @@ func (r *reader) apply(e *initwire.Event) {
 		s.wake() // its locks are free
 	case initwire.CloneRefused:
 		if thread := r.threads[int(e.Tid)]; thread != nil {
-			s.limits.send(cloneRefused{thread.process.command})
+			s.limits.send(limitReached{thread.thread.Process.Pid, limits.Pids})
 		}
 	}
 }
@@ -58,6 +59,7 @@ func (r *reader) spawned(c *Command, e *initwire.Event) {
 	}
 	w := &r.sandbox.world
 	c.pid = int(e.Tid)
+	r.sandbox.limits.send(processStarted{command: c, pid: c.pid})
 	r.addTask(w.Threads.Start(c.pid, c.serial, c.dir, w.FS.NewTable()), nil, c)
 }
 
@@ -69,6 +71,7 @@ func (r *reader) forked(parent *threadActor, tid int, flags uint64) {
 	thread := r.sandbox.world.Threads.Clone(parent.thread, tid, flags, files)
 	process := parent.process
 	if flags&unix.CLONE_THREAD == 0 {
+		r.sandbox.limits.send(processStarted{process.command, tid, process.process.Pid, flags&unix.CLONE_VM != 0})
 		process = nil
 	}
 	child := r.addTask(thread, process, parent.process.command)
@@ -85,7 +88,6 @@ func (r *reader) addTask(thread *threads.Thread, process *processActor, c *Comma
 		process = &processActor{process: thread.Process, command: c}
 		s.spawn(&process.node, &c.node, KindProcess, process)
 		c.processes++
-		s.limits.send(processStarted{c, thread.Tid})
 	}
 	t := &threadActor{thread: thread, process: process}
 	r.threads[thread.Tid] = t
@@ -129,6 +131,7 @@ func (r *reader) execed(caller, leader *threadActor) {
 		r.remove(caller)
 	}
 	leader.table.send(execed{})
+	r.sandbox.limits.send(processExeced{leader.thread.Tid})
 	r.sandbox.publish(&leader.process.node, Executed, nil)
 	leader.process.command.execed(leader.thread.Tid)
 }

@@ -50,7 +50,7 @@ func Start(ctx context.Context, options *Options) (*Sandbox, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	parent, err := store.Parent(options.StoreDir)
+	parent, err := store.Parent(options.StoreDir, options.Limits.Memory > 0)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (s *Sandbox) build(options *Options, storeParent string) error {
 	w.Listener, w.Layers.Namespaces = notif.NewListener(fds[0]), ready.Value != 0
 	w.Threads = threads.NewTable(int(ready.Tid), w.Layers.Namespaces)
 	w.Hostname, w.Wake, w.Deny = hostname, s.wake, s.deny
-	s.network.adopt(fds[2:])
+	s.network.adopt(s.limits.adopt(fds[2:], &ready))
 	if err := s.mount(view, options.Cred, fds[1]); err != nil {
 		return err
 	}

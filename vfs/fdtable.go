@@ -176,7 +176,7 @@ func (fs *FS) describes(file *File, real ID) bool {
 // sandbox's own is treated as the host's, and so is never changed.
 func (fs *FS) classify(via string, st *Stat) Node {
 	kind, real := attributesOf(st).kind(), idOf(st)
-	if in := fs.byBlob[real]; in != nil && in.kind() == kind && in.blob.unlinked == (st.Nlink == 0) {
+	if in := fs.byBlob[real]; in != nil && in.kind() == kind && in.blob.unlinked == lostItsName(via, st) {
 		return nodeOf(in)
 	}
 	if kind == unix.S_IFCHR {

@@ -24,11 +24,16 @@ type Options struct {
 	// Store is the directory for file contents, and StoreFD is open on it. The FS closes it.
 	Store   string
 	StoreFD int
-	// StoreSize, if set, is the size that statfs reports and the largest file that the FS
-	// itself will make.
+	// StoreSize, if set, is the size that statfs reports, and StoreUsed how much of it is taken.
 	StoreSize int64
-	// Room, if set, is asked before a host file's bytes are copied into the store.
+	StoreUsed func() int64
+	// MaxFileSize, if set, is the largest file that the FS itself will make.
+	MaxFileSize int64
+	// Room, if set, is asked before a host file's bytes are copied into the store, and with zero
+	// before a guest gets a file of the store to write to.
 	Room func(bytes int64) bool
+	// Unlinking, if set, is told before a regular file leaves the store. It may link it there again.
+	Unlinking func(storeFD int, name string)
 	// Post runs a function as the FS's owner. It may be called from any goroutine.
 	Post func(func())
 	// Denied is told of each host file that a guest looked for and the view hides.

@@ -90,6 +90,9 @@ func (fs *FS) createFile(at *place, flags int, mode uint32) (Opened, unix.Errno)
 	if at.dir.shared {
 		return fs.createShared(at, flags, mode)
 	}
+	if fs.full() {
+		return Opened{}, unix.ENOSPC
+	}
 	dir, errno := fs.own(&at.dir)
 	if errno != 0 {
 		return Opened{}, errno
@@ -112,6 +115,9 @@ func (fs *FS) createUnnamed(dir *Node, flags int, mode uint32) (Opened, unix.Err
 		return Opened{}, unix.EOPNOTSUPP
 	}
 	errno := fs.mayCreate(&place{dir: *dir})
+	if fs.dropLinkable(); errno == 0 && fs.full() {
+		errno = unix.ENOSPC
+	}
 	if errno == 0 {
 		_, errno = fs.hold(dir)
 	}
@@ -127,16 +133,15 @@ func (fs *FS) createUnnamed(dir *Node, flags int, mode uint32) (Opened, unix.Err
 	fs.setBlob(in, b)
 	if b.linkable = flags&unix.O_EXCL == 0; b.linkable {
 		claim(fd)
-		fs.keepLinkable(in)
+		fs.linkable = append(fs.linkable, in) // it must be in the store if it gets a name
 	} else {
 		fs.discard(in)
 	}
 	return Opened{FD: fd, File: &File{node: nodeOf(in), real: b.id, flags: flags}}, 0
 }
 
-// keepLinkable leaves an O_TMPFILE file in the store, where it must be if it gets a name. It also
-// discards the earlier ones that have been closed without getting one.
-func (fs *FS) keepLinkable(in *inode) {
+// dropLinkable discards the O_TMPFILE files that have been closed without getting a name.
+func (fs *FS) dropLinkable() {
 	var oldest *inode
 	if len(fs.linkable) >= maxLinkable {
 		oldest = fs.linkable[0]
@@ -148,7 +153,6 @@ func (fs *FS) keepLinkable(in *inode) {
 		}
 		return !old.blob.linkable
 	})
-	fs.linkable = append(fs.linkable, in)
 }
 
 // isOpen reports whether the description that created an O_TMPFILE file still holds its mark.
@@ -256,6 +260,10 @@ func (fs *FS) openRegular(n Node, flags int) (Opened, unix.Errno) {
 	fd, errno := fs.openBlob(&n, real)
 	if errno != 0 {
 		return Opened{}, errno
+	}
+	if writes && fs.refusesWriter(fd, flags) {
+		closeFD(fd)
+		return Opened{}, unix.ENOSPC
 	}
 	if n.in.nlink == 0 && !n.in.blob.linkable {
 		fs.unlinkBlob(n.in)

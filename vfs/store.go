@@ -68,6 +68,9 @@ func (fs *FS) unlinkBlob(in *inode) {
 	if in.blob.unlinked {
 		return
 	}
+	if fs.Unlinking != nil && in.kind() == unix.S_IFREG {
+		fs.Unlinking(fs.StoreFD, in.blob.name)
+	}
 	_ = unix.Unlinkat(fs.StoreFD, in.blob.name, 0)
 	in.blob.unlinked = true
 	delete(fs.blobs, in.blob.name)

@@ -22,14 +22,23 @@ import (
 // minMemoryStore is the free space that /dev/shm needs to be preferred to a disk.
 const minMemoryStore = 4 << 30
 
-// Parent returns the directory in which to make stores: wanted, or else the best there is.
-func Parent(wanted string) (string, error) {
+// Parent returns the directory in which to make stores: wanted, or else the best there is. With
+// spareMemory set, a disk is best.
+func Parent(wanted string, spareMemory bool) (string, error) {
 	if wanted != "" {
 		dir, err := usable(wanted, 0)
 		if err != nil {
 			return "", fmt.Errorf("cannot keep the store in %q: %w; choose another store directory", wanted, err)
 		}
 		return dir, nil
+	}
+	for _, candidate := range []string{os.TempDir(), "/var/tmp"} {
+		var info unix.Statfs_t
+		if spareMemory && unix.Statfs(candidate, &info) == nil && info.Type != unix.TMPFS_MAGIC {
+			if dir, err := usable(candidate, 0); err == nil {
+				return dir, nil
+			}
+		}
 	}
 	if dir, err := usable("/dev/shm", minMemoryStore); err == nil {
 		return dir, nil

@@ -1,0 +1,89 @@
+package limits
+
+import (
+	"errors"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/e2e/harness"
+)
+
+func withDisk(megabytes int64) bvisor.Config {
+	return bvisor.Config{Limits: bvisor.Limits{Disk: megabytes * mib}}
+}
+
+func TestFullStoreStaysUsable(t *testing.T) {
+	t.Parallel()
+	sb := start(t, "", withDisk(16))
+	sb.succeeds("echo kept >note")
+	if res := sb.hits("disk", "head -c 64M /dev/zero >big"); res.Reason != bvisor.LimitHit {
+		t.Errorf("the writer: %s", describe(res))
+	}
+	if got := string(sb.succeeds("cat note; cmp -n 15M big /dev/zero; find big -size -17M").Stdout); got != "kept\nbig\n" {
+		t.Errorf("read back %q", got)
+	}
+	for _, script := range []string{"echo more >>note", "echo new >new"} {
+		if res := sb.hits("disk", "%s", script); !strings.Contains(string(res.Stderr), "No space left") {
+			t.Errorf("%s: %s", script, describe(res))
+		}
+	}
+	if err := sb.WriteFile("api", []byte("x"), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("WriteFile: %v", err)
+	}
+	if res := sb.run("exit 1"); res.Limit != "" {
+		t.Errorf("an unrelated failure: %s", describe(res))
+	}
+	sb.succeeds("rm big; head -c 8M /dev/zero >small; rm small")
+	sb.hits("disk", "head -c 64M /dev/zero >big")
+	sb.succeeds(": >big; head -c 8M /dev/zero >small")
+}
+
+func TestEveryWayToFillTheStore(t *testing.T) {
+	t.Parallel()
+	load := compileLoad(t)
+	for _, mode := range []string{"files", "opened-first", "unlinked-mapped", "through-mappings", "keep-size"} {
+		t.Run(mode, func(t *testing.T) {
+			sb := start(t, load, withDisk(16))
+			sb.hits("disk", "$LOAD %s 400", mode)
+			sb.succeeds("rm -f file* unlinked; head -c 8M /dev/zero >again")
+		})
+	}
+}
+
+func TestWriterThatIgnoresTheSignalIsNamed(t *testing.T) {
+	t.Parallel()
+	start(t, "", withDisk(1)).hits("disk", "trap '' XFSZ; head -c 4M /dev/zero >big")
+}
+
+func TestOnlyTheWriterIsKilled(t *testing.T) {
+	t.Parallel()
+	sb := start(t, compileLoad(t), withDisk(16))
+	res := sb.run("exec 3>log; sleep 30 & echo line >&3; $LOAD opened-first 400 >/dev/null; kill $! && echo alive")
+	if string(res.Stdout) != "alive\n" || res.Limit != "disk" {
+		t.Errorf("output %q, %s", res.Stdout, describe(res))
+	}
+}
+
+func TestDeletedDataDoesNotCount(t *testing.T) {
+	t.Parallel()
+	start(t, "", withDisk(16)).succeeds(`for i in {1..20}; do
+		exec 3>scratch; rm scratch; head -c 5M /dev/zero >&3; exec 3>&-
+		head -c 5M /dev/zero >same; fallocate -l 5M same
+	done`)
+}
+
+func TestCopyUpNeedsRoom(t *testing.T) {
+	t.Parallel()
+	host := harness.Fixture(t, "head -c 3M /dev/urandom >a; cp a b")
+	sb := start(t, "", withDisk(4))
+	sb.succeeds("echo >>%s/a", host)
+	sb.hits("disk", "echo >>%s/b", host)
+	sb.succeeds("cmp -n 3M %[1]s/a %[1]s/b", host)
+}
+
+func TestDefaultAllowsSparseFiles(t *testing.T) {
+	t.Parallel()
+	start(t, "", bvisor.Config{}).succeeds("truncate -s 1T sparse; echo end >>sparse")
+}
