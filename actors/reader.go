@@ -45,6 +45,10 @@ func (r *reader) apply(e *initwire.Event) {
 	case initwire.Exited:
 		r.exited(r.threads[int(e.Tid)], e)
 		s.wake() // its locks are free
+	case initwire.JobStopped:
+		if thread := r.threads[int(e.Tid)]; thread != nil {
+			thread.thread.Stopped = e.Value == 1
+		}
 	case initwire.CloneRefused:
 		if thread := r.threads[int(e.Tid)]; thread != nil {
 			s.limits.send(limitReached{thread.thread.Process.Pid, limits.Pids})

@@ -46,9 +46,9 @@ func status(r *request) ([]byte, unix.Errno) {
 func (r *request) state(real string) string {
 	switch thread, traced := r.task.thread, strings.HasPrefix(real, "t"); {
 	case thread == nil:
-	case traced:
+	case traced && thread.Stopped:
 		return "T (stopped)"
-	case thread == r.caller: // waiting for this very file
+	case traced || thread == r.caller: // passing through the tracer, or waiting for this very file
 		return "R (running)"
 	}
 	return real

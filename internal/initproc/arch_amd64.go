@@ -16,7 +16,7 @@ const (
 type registers struct{ syscall.PtraceRegs }
 
 // restartState is what deliver remembers between stops: nothing, on this architecture.
-type restartState struct{}
+type restartState struct{} //nolint:unused // arm64 uses the field
 
 func (r *registers) load(tid int) bool { return syscall.PtraceGetRegs(tid, &r.PtraceRegs) == nil }
 

@@ -103,7 +103,7 @@ func (t *tracer) serve(request initwire.Request) {
 var bellFD uintptr
 
 // ringBell is a signal handler, in assembly.
-func ringBell()
+func ringBell() //nolint:unused // the assembly takes its address
 
 // ringBellAddress returns the machine address of ringBell.
 func ringBellAddress() uintptr

@@ -16,12 +16,13 @@ type task struct {
 	cloning    bool
 	cloneFlags uint64
 	exec       *execution
+	stopped    bool // by job control
 
 	// interruptedIn is one more than the number of a call that the supervisor has chosen to
 	// interrupt, as the kernel would a blocking one; otherwise zero.
 	interruptedIn int
-	restart       restartState
-	throttled     bool // a Throttle has asked it to stop
+	restart       restartState //nolint:unused // arm64 does
+	throttled     bool         // a Throttle has asked it to stop
 }
 
 // maxReportsPerTurn keeps busy guests from starving the supervisor's requests.
@@ -54,7 +55,9 @@ func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusag
 	if !forked {
 		t.endClone(task)
 	}
-	switch sig := syscall.Signal(status >> 8 & 0xff); {
+	sig := syscall.Signal(status >> 8 & 0xff)
+	t.noteStop(task, cause == ptraceEventStop && sig != syscall.SIGTRAP)
+	switch {
 	case status.Exited() || status.Signaled():
 		t.exited(task, status, usage)
 	case forked:
@@ -63,7 +66,7 @@ func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusag
 		t.entered(task)
 	case cause == syscall.PTRACE_EVENT_EXEC:
 		t.execed(task)
-	case cause == ptraceEventStop && sig != syscall.SIGTRAP:
+	case task.stopped:
 		_ = ptrace(ptraceListen, tid, 0) // a job-control stop: stay stopped until SIGCONT
 	case cause == ptraceEventStop:
 		t.proceed(task)
@@ -74,6 +77,17 @@ func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusag
 	default:
 		t.deliver(task, sig)
 	}
+}
+
+func (t *tracer) noteStop(task *task, stopped bool) {
+	if stopped == task.stopped {
+		return
+	}
+	event := initwire.Event{Kind: initwire.JobStopped, Tid: int32(task.tid)}
+	if task.stopped = stopped; stopped {
+		event.Value = 1
+	}
+	t.link.send(event)
 }
 
 // resume lets the task run. It fails only if the task has been killed, which is reported next.

@@ -40,6 +40,8 @@ const (
 	Exited
 	// CloneRefused: Tid was refused a new task by Setup.MaxTasks.
 	CloneRefused
+	// JobStopped: Tid has entered a job-control stop if Value is 1, or else has left it.
+	JobStopped
 	// Interrupted acknowledges an Interrupt for Tid.
 	Interrupted
 )
