@@ -1,6 +1,8 @@
 GO ?= go
 # For example: make test TESTFLAGS='-race -run Terminal' BVISOR_TEST_SETTINGS=user
 TESTFLAGS ?=
+# Flags of e2e/bench, which times whole programs.
+BENCHFLAGS ?=
 # What "bvisor --version" prints. Empty means the module's version.
 VERSION ?=
 
@@ -22,6 +24,7 @@ test-security:
 # One package at a time, so that none disturbs another's figures.
 bench:
 	$(GO) test -p 1 -timeout 30m -run '^$$' -bench . $(TESTFLAGS) ./e2e/...
+	$(GO) run ./e2e/bench -cli bin/bvisor $(BENCHFLAGS)
 
 soak:
 	BVISOR_SOAK=1 $(GO) test -p 1 -count=1 -timeout 3h -v -run Soak $(TESTFLAGS) ./e2e/...

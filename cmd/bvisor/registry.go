@@ -24,6 +24,9 @@ type hooks struct {
 	// finished runs after the command, with the terminal restored and the
 	// sandbox still open. It reports with notef.
 	finished func(*bvisor.Result)
+	// conclude runs after every finished, unless bVisor itself has failed. Its
+	// error replaces the command's status.
+	conclude func(context.Context, *bvisor.Sandbox, *bvisor.Result) error
 }
 
 type flagGroup struct {

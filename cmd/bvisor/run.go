@@ -62,6 +62,11 @@ func run(ctx context.Context, argv []string, all []hooks) (err error) {
 			}
 		}
 	}
+	for _, h := range all {
+		if h.conclude != nil && err == nil {
+			err = h.conclude(ctx, sb, result)
+		}
+	}
 	switch {
 	case err != nil:
 		return err

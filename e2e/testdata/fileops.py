@@ -27,8 +27,8 @@ files = []  # and of anything.
 said = []  # The arguments of the operation under way.
 
 
-class Outside(Exception):
-    """The chosen path might lead out of TOP."""
+class Skip(Exception):
+    """The chosen operation is not to be tried."""
 
 
 def chance(p):
@@ -51,10 +51,20 @@ def walk(path):
         pass
 
 
+def directory(fd):
+    return os.readlink(b"/proc/self/cwd" if fd is None else b"/proc/self/fd/%d" % fd)
+
+
+def entry(fd, path):
+    """The whole name of a directory entry, which may itself be a link."""
+    parent, name = os.path.split(os.path.join(directory(fd), path).rstrip(b"/"))
+    return os.path.join(os.path.realpath(parent), name)
+
+
 def place(new=0.15, top=True):
     """Choose a directory descriptor, or None, and a path from there."""
     fd = rng.choice(dirs) if dirs and chance(0.3) else None
-    base = os.readlink(b"/proc/self/cwd" if fd is None else b"/proc/self/fd/%d" % fd)
+    base = directory(fd)
     path = rng.choice(known)
     if chance(new):
         path = (path if chance(0.1) or os.path.isdir(path) else os.path.dirname(path)) + b"/" + rng.choice(NAMES)
@@ -68,7 +78,7 @@ def place(new=0.15, top=True):
         path += rng.choice([b"/", b"/", b"//", b"/.", b"/..", b"/./" + rng.choice(NAMES), b"/../" + rng.choice(NAMES)])
     real = os.path.realpath(os.path.join(base, path))
     if not (real.startswith(TOP + b"/") or top and real == TOP):
-        raise Outside
+        raise Skip  # The native run has nothing else to confine it.
     if chance(0.01):
         path = rng.choice([b"", b"n" * 256])
     said.append(f"{'cwd' if fd is None else 'fd'}:{base.replace(TOP, b'TOP')!r} {path.replace(TOP, b'TOP')!r}")
@@ -96,7 +106,7 @@ def keep(pool, fd):
 
 def held():
     if not files:
-        raise Outside
+        raise Skip
     return pick("fd", files)
 
 
@@ -166,6 +176,11 @@ def op_unlink():
 def op_rename():
     (old_fd, old), (new_fd, new) = place(), place(new=0.5)
     flags = pick("flags", [0, 0, 0, RENAME_NOREPLACE, RENAME_EXCHANGE])
+    if old.endswith(b"/") or new.endswith(b"/"):
+        # Kernels differ on whether they object first to the slash or to the nesting.
+        ends = sorted(entry(fd, path) + b"/" for fd, path in ((old_fd, old), (new_fd, new)))
+        if ends[1].startswith(ends[0]):
+            raise Skip
     if not flags:
         os.rename(old, new, src_dir_fd=old_fd, dst_dir_fd=new_fd)
     elif libc.renameat2(old_fd or AT_FDCWD, old, new_fd or AT_FDCWD, new, flags) < 0:
@@ -266,7 +281,7 @@ def main():
         said.clear()
         try:
             outcome = f"ok {operation()!r}"
-        except Outside:
+        except Skip:
             continue
         except OSError as error:
             outcome = errno.errorcode[error.errno]
