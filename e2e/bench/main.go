@@ -1,0 +1,158 @@
+// Command bench compares bVisor with a native run and with the other sandboxes that are installed.
+//
+//	go run ./e2e/bench -cli bin/bvisor [-runsc PATH] [-only NAME]
+//
+// Rivals take turns within each round, so that they meet the same noise, and medians are reported.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/bvisor/bvisor/e2e/harness/setting"
+)
+
+var (
+	cli      = flag.String("cli", "bin/bvisor", "the bvisor `binary`")
+	runsc    = flag.String("runsc", "runsc", "the runsc `binary`, if the one in PATH is old")
+	only     = flag.String("only", "", "run only the rows that match this `pattern`")
+	rivals   = flag.Bool("rivals", true, "run the other sandboxes too")
+	rounds   = flag.Int("rounds", 11, "how often each workload runs")
+	settings = flag.String("settings", "root,container", "the settings to run in")
+	fixtures = flag.String("fixtures", "", "internal: run here, in the present setting")
+)
+
+func main() {
+	setting.Enter()
+	flag.Parse()
+	run := inEachSetting
+	if *fixtures != "" {
+		run = measureAll
+	}
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func inEachSetting() (err error) {
+	if _, err := regexp.Compile(*only); err != nil {
+		return fmt.Errorf("-only: %w", err)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	binary, err := filepath.Abs(*cli)
+	if err != nil {
+		return err
+	}
+	scratch, err := setting.Scratch()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, setting.RemoveAll(scratch)) }()
+	dir := filepath.Join(scratch, "fixtures")
+	if err := makeFixtures(dir); err != nil {
+		return err
+	}
+	describeMachine()
+	argv := slices.Concat([]string{self}, os.Args[1:], []string{"-cli", binary, "-fixtures", dir})
+	for name := range strings.SplitSeq(*settings, ",") {
+		fmt.Printf("\n## Setting: %s\n", name)
+		if err := setting.Check(name, scratch); err != nil {
+			fmt.Println("skipped:", err)
+			continue
+		}
+		cmd, err := setting.Command(name, scratch, argv...)
+		if err != nil {
+			return err
+		}
+		if status, err := setting.Run(cmd); err != nil || status != 0 {
+			return errors.Join(fmt.Errorf("setting %s: status %d", name, status), err)
+		}
+	}
+	return nil
+}
+
+func measureAll() error {
+	if err := os.Chdir(*fixtures); err != nil {
+		return err
+	}
+	for _, part := range []func() error{measureWorkloads, measureStarts, measureScaling, measureStalls} {
+		if err := part(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describeMachine() {
+	fmt.Print(output("sh", "-c", `echo "$(nproc) cores of $(sed -n 's/^model name[^:]*: //p' /proc/cpuinfo | head -1), Linux $(uname -r)"`))
+	fmt.Print("load average: ", output("cut", "-d", " ", "-f1-3", "/proc/loadavg"))
+	for _, tool := range []string{*cli, "bwrap", *runsc} {
+		version, _, _ := strings.Cut(output(tool, "--version"), "\n")
+		fmt.Printf("%s: %s\n", filepath.Base(tool), version)
+	}
+	fmt.Println("proot:", regexp.MustCompile(`\d+\.\d+\.\d+|not installed`).FindString(output("proot", "--version")))
+}
+
+func wanted(name string) bool { return regexp.MustCompile(*only).MatchString(name) }
+
+// A trial does something once, and returns how long the part that counts took.
+type trial func() (time.Duration, error)
+
+func timed(f func() error) trial {
+	return func() (time.Duration, error) {
+		start := time.Now()
+		err := f()
+		return time.Since(start), err
+	}
+}
+
+// medians runs the trials by turns, after one round to warm up. A nil trial gets zero.
+func medians(rounds int, trials ...trial) ([]time.Duration, error) {
+	samples := make([][]time.Duration, len(trials))
+	for range rounds + 1 {
+		for i, run := range trials {
+			var took time.Duration
+			var err error
+			if run != nil {
+				took, err = run()
+			}
+			if err != nil {
+				return nil, err
+			}
+			samples[i] = append(samples[i], took)
+		}
+	}
+	result := make([]time.Duration, len(trials))
+	for i, s := range samples {
+		result[i] = slices.Sorted(slices.Values(s[1:]))[rounds/2]
+	}
+	return result, nil
+}
+
+func header(cells ...string) {
+	fmt.Println()
+	row(cells...)
+	fmt.Println(strings.Repeat("|---", len(cells)) + "|")
+}
+
+func row(cells ...string) { fmt.Println("| " + strings.Join(cells, " | ") + " |") }
+
+func ms(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }
+
+func ratio(a, b time.Duration) string {
+	if a == 0 || b == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.2f", float64(a)/float64(b))
+}
