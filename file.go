@@ -23,6 +23,7 @@ type File struct {
 	node    vfs.Node
 	opened  fileInfo
 	data    *os.File // nil for a directory
+	counted bool     // against the disk limit
 
 	mutex   sync.Mutex
 	entries []fs.DirEntry // not yet returned
@@ -57,7 +58,7 @@ func (s *Sandbox) OpenFile(name string, flag int, perm fs.FileMode) (*File, erro
 		if f.node = opened.File.Node(); f.node.IsDir() {
 			_ = unix.Close(opened.FD)
 		} else {
-			f.data = os.NewFile(uintptr(opened.FD), name)
+			f.data, f.counted = os.NewFile(uintptr(opened.FD), name), f.node.InStore()
 		}
 		st, _ := files.Stat(f.node)
 		f.opened = fileInfo{path.Base(name), st}
@@ -99,6 +100,9 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 func (f *File) Write(p []byte) (int, error) {
 	if err := f.sandbox.tree.Err(); err != nil || f.data == nil {
 		return 0, f.failure("write", cmp.Or(err, error(unix.EBADF)))
+	}
+	if len(p) > 0 && f.counted && !f.sandbox.tree.Room(int64(len(p))) {
+		return 0, f.failure("write", unix.ENOSPC)
 	}
 	return f.data.Write(p)
 }

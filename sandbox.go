@@ -3,10 +3,15 @@ package bvisor
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/bvisor/bvisor/actors"
+	"github.com/bvisor/bvisor/vfs"
 )
 
 // ErrClosed is, or is wrapped by, the error from using a sandbox that has ended. If it ended by
@@ -49,7 +54,27 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	if s.tree, err = actors.Start(ctx, options); err != nil {
 		return nil, err
 	}
+	if err := s.checkDir(); err != nil {
+		_ = s.Close() // the first error is the one that helps
+		return nil, err
+	}
 	return s, nil
+}
+
+// checkDir refuses a Config.Dir in which no command could start.
+func (s *Sandbox) checkDir() error {
+	if info, err := os.Stat(s.dir); err == nil && info.IsDir() {
+		return nil
+	}
+	err := s.at("chdir", s.dir, func(files *vfs.FS, p vfs.Path) unix.Errno {
+		p.Name += "/"
+		_, errno := files.Lookup(p)
+		return errno
+	})
+	if err != nil {
+		return fmt.Errorf("cannot start in the working directory: %w", err)
+	}
+	return nil
 }
 
 // Close kills every guest and discards the sandbox's files. It takes a bounded time, and may be

@@ -1,6 +1,8 @@
 package syscalls
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/vfs"
@@ -58,15 +60,15 @@ func unlinkat(c *Call) Verdict {
 }
 
 func renameat2(c *Call) Verdict {
-	var to vfs.Path
 	from, errno := c.path(0, 1, 0)
-	if errno == 0 {
-		to, errno = c.path(2, 3, 0)
+	if errno != 0 {
+		return Errno(errno)
 	}
-	if errno == 0 {
-		errno = c.FS.Rename(from, to, uint(uint32(c.Args[4])))
+	to, errno := c.path(2, 3, 0)
+	if errno != 0 {
+		return Errno(cmp.Or(c.FS.CheckParent(from), errno)) // in Linux's order
 	}
-	return Errno(errno)
+	return Errno(c.FS.Rename(from, to, uint(uint32(c.Args[4]))))
 }
 
 func linkat(c *Call) Verdict {

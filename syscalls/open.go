@@ -88,10 +88,14 @@ func (c *Call) open(p vfs.Path, flags int, mode uint32) Verdict {
 	if r := opened.Rendezvous; r != nil {
 		wait := &Wait{Abandon: r.Abandon, OnSignal: Restartable}
 		wait.Poll = func() Verdict {
-			if opened, met := r.Met(); met {
-				return gives(opened.FD, opened.File, closeOnExec)
+			if !r.Met() {
+				return Postpone(wait)
 			}
-			return Postpone(wait)
+			opened, errno := r.Result()
+			if errno != 0 {
+				return Errno(errno)
+			}
+			return gives(opened.FD, opened.File, closeOnExec)
 		}
 		return Postpone(wait)
 	}

@@ -92,34 +92,37 @@ func fdInfo(tid, fd int) (position int64, flags int, ok bool) {
 	return position, int(bits), true
 }
 
-// FollowCopyUp moves the table's readers of a host file over to the copy that written is open
-// on, so that they see what is written there. replace puts fd at the guest's number target.
+// FollowCopyUp moves the table's readers of a file that has just been copied up over to the copy,
+// on which written is open, so that they see what is written there. replace puts fd at the
+// guest's number target.
 func (t *FDTable) FollowCopyUp(tid int, written *File, replace func(fd, target int, closeOnExec bool) unix.Errno) {
 	in := written.node.in
-	if in == nil || in.blob == nil || in.host == "" || in.kind() != unix.S_IFREG {
+	if in == nil || in.superseded == (ID{}) || wanted(written.flags)&unix.W_OK == 0 {
 		return
 	}
-	reopened := map[*File]int{}
-	for target, s := range t.slots {
-		if s.file == nil || s.file.placeholder != nil || s.file.real != in.id && reopened[s.file] == 0 {
-			continue
-		}
-		position, flags, ok := fdInfo(tid, target)
-		if !ok || !t.has(target, &File{real: in.id}) {
-			continue
-		}
-		if reopened[s.file] == 0 {
-			fd, errno := t.fs.openBlob(&written.node, flags&passedFlags)
-			if errno != 0 {
-				continue
+	stale := &File{real: in.superseded}
+	in.superseded = ID{}
+	// Duplicates share a position, and must go on doing so.
+	readers := map[*File][]int{}
+	for _, fd := range t.Numbers() {
+		if fd < maxRemembered && t.has(fd, stale) {
+			if d, errno := t.Get(tid, fd); errno == 0 {
+				readers[d.File] = append(readers[d.File], fd)
 			}
-			defer closeFD(fd)
+		}
+	}
+	for file, targets := range readers {
+		position, flags, ok := fdInfo(tid, targets[0])
+		fd, errno := t.fs.openBlob(&written.node, flags&passedFlags&^unix.O_ACCMODE)
+		if ok && errno == 0 {
 			_, _ = unix.Seek(fd, position, unix.SEEK_SET)
-			reopened[s.file] = fd
+			for _, target := range targets {
+				if _, flags, ok := fdInfo(tid, target); ok && replace(fd, target, flags&unix.O_CLOEXEC != 0) == 0 {
+					file.node, file.real = written.node, written.real
+				}
+			}
 		}
-		if replace(reopened[s.file], target, flags&unix.O_CLOEXEC != 0) == 0 {
-			s.file.node, s.file.real = written.node, written.real
-		}
+		closeFD(fd)
 	}
 }
 

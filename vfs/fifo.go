@@ -1,64 +1,70 @@
 package vfs
 
-import "golang.org/x/sys/unix"
+import (
+	"slices"
 
-// fifoOpens counts how often each end of a FIFO has been opened. An open that waits is over
-// once the other count moves, even if that end has closed again.
-type fifoOpens struct{ readers, writers uint32 }
+	"golang.org/x/sys/unix"
+)
 
-// Rendezvous is an open of a FIFO that waits for the other end, without blocking a thread.
+// Rendezvous is an open of a FIFO that waits for the other end.
+//
+// It holds no descriptor until that comes. A fork elsewhere in the embedder would copy one, and
+// the copy could pass for a reader after the real one had gone.
 type Rendezvous struct {
-	in     *inode
-	opened Opened
+	node   Node
 	flags  int
-	before fifoOpens
+	met    bool
+	opened Opened
+	errno  unix.Errno
 }
 
 // openFIFO opens the sandbox's own FIFO; one of the host's gets a private stand-in.
 func (fs *FS) openFIFO(n Node, flags int) (Opened, unix.Errno) {
-	if flags&unix.O_ACCMODE == unix.O_ACCMODE {
+	mode, blocks := flags&unix.O_ACCMODE, flags&unix.O_NONBLOCK == 0
+	if mode == unix.O_ACCMODE {
 		return Opened{}, unix.EINVAL
 	}
 	if errno := fs.materialise(&n, 0); errno != 0 {
 		return Opened{}, errno
 	}
-	in := n.in
-	real := flags&passedFlags | unix.O_NONBLOCK
-	fd, errno := fs.openBlob(&n, real)
-	met := errno == 0
-	if errno == unix.ENXIO && flags&unix.O_NONBLOCK == 0 {
-		fd, errno = fs.openWriterEarly(&n, real)
+	// The kernel opens a write end only after a read end.
+	if mode != unix.O_RDONLY {
+		fs.meet(&n, unix.O_RDONLY)
 	}
+	opened, errno := fs.openEnd(&n, flags)
+	if errno == 0 && mode != unix.O_WRONLY {
+		fs.meet(&n, unix.O_WRONLY)
+	}
+	switch {
+	case !blocks || errno != 0 && errno != unix.ENXIO:
+		return opened, errno
+	case errno == 0 && (mode != unix.O_RDONLY || hasWriter(opened.FD)):
+		return opened, 0
+	case errno == 0:
+		closeFD(opened.FD)
+	}
+	r := &Rendezvous{node: n.Keep(), flags: flags}
+	n.in.waiting = append(n.in.waiting, r)
+	return Opened{FD: -1, Rendezvous: r}, 0
+}
+
+func (fs *FS) openEnd(n *Node, flags int) (Opened, unix.Errno) {
+	fd, errno := fs.openBlob(n, flags&passedFlags|unix.O_NONBLOCK)
 	if errno != 0 {
 		return Opened{}, errno
 	}
-	mode := flags & unix.O_ACCMODE
-	if mode != unix.O_WRONLY {
-		in.fifo.readers++
-	}
-	if mode != unix.O_RDONLY {
-		in.fifo.writers++
-	}
-	result := Opened{FD: fd, File: &File{node: n.Keep(), real: in.blob.id, flags: flags}}
-	if flags&unix.O_NONBLOCK != 0 {
-		return result, 0
-	}
 	setStatusFlags(fd, flags)
-	if mode == unix.O_RDWR || met && (mode == unix.O_WRONLY || hasWriter(fd)) {
-		return result, 0
-	}
-	return Opened{FD: -1, Rendezvous: &Rendezvous{in: in, opened: result, flags: flags, before: in.fifo}}, 0
+	return Opened{FD: fd, File: &File{node: n.Keep(), real: n.in.blob.id, flags: flags}}, 0
 }
 
-// openWriterEarly opens the write end before there is a reader, so that readers find a writer
-// as they would if it were blocked in the kernel.
-func (fs *FS) openWriterEarly(n *Node, flags int) (int, unix.Errno) {
-	reader, errno := fs.openBlob(n, unix.O_RDONLY|unix.O_NONBLOCK)
-	if errno != 0 {
-		return -1, errno
-	}
-	defer closeFD(reader)
-	return fs.openBlob(n, flags)
+// meet completes the opens that wait with an access mode.
+func (fs *FS) meet(n *Node, mode int) {
+	n.in.waiting = slices.DeleteFunc(n.in.waiting, func(r *Rendezvous) bool {
+		if r.met = r.flags&unix.O_ACCMODE == mode; r.met {
+			r.opened, r.errno = fs.openEnd(n, r.flags)
+		}
+		return r.met
+	})
 }
 
 // hasWriter reports whether a read would find data or have to wait for it, not end of file.
@@ -73,13 +79,16 @@ func hasWriter(reader int) bool {
 	return n > 0 || err == unix.EAGAIN
 }
 
-// Met returns the open file once the other end has been opened.
-func (r *Rendezvous) Met() (Opened, bool) {
-	if r.flags&unix.O_ACCMODE == unix.O_RDONLY {
-		return r.opened, r.in.fifo.writers != r.before.writers
-	}
-	return r.opened, r.in.fifo.readers != r.before.readers
-}
+// Met reports whether the other end has come.
+func (r *Rendezvous) Met() bool { return r.met }
+
+// Result is the outcome of the open, once Met.
+func (r *Rendezvous) Result() (Opened, unix.Errno) { return r.opened, r.errno }
 
 // Abandon gives up waiting.
-func (r *Rendezvous) Abandon() { closeFD(r.opened.FD) }
+func (r *Rendezvous) Abandon() {
+	if r.met && r.errno == 0 {
+		closeFD(r.opened.FD)
+	}
+	r.node.in.waiting = slices.DeleteFunc(r.node.in.waiting, func(other *Rendezvous) bool { return other == r })
+}

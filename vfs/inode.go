@@ -31,12 +31,13 @@ type timestamp = unix.StatxTimestamp
 
 // stamp tells one version of a host object from another.
 type stamp struct {
+	attributes
 	id           ID
 	size         uint64
 	mtime, ctime timestamp
 }
 
-func stampOf(st *Stat) stamp { return stamp{idOf(st), st.Size, st.Mtime, st.Ctime} }
+func stampOf(st *Stat) stamp { return stamp{attributesOf(st), idOf(st), st.Size, st.Mtime, st.Ctime} }
 
 // link is one name of an inode.
 type link struct {
@@ -57,6 +58,7 @@ type inode struct {
 	host string
 	// origin is how that object was when the overlay took it.
 	origin stamp
+	taken  timestamp // when that was
 	// changed is set once the fields here, not the host's, are the truth for stat.
 	changed bool
 	shared  bool // a directory whose changes are made on the host
@@ -74,7 +76,9 @@ type inode struct {
 	device  *device
 	tree    Tree // makes this the root of a generated tree
 	xattrs  map[string]string
-	fifo    fifoOpens
+	waiting []*Rendezvous // the opens of a FIFO that have no other end yet
+	// superseded is the real file that readers held before the latest copy-up, until they have been moved.
+	superseded ID
 }
 
 // now is the kernel's clock for file times, but always later than previous, so that a
@@ -202,6 +206,7 @@ func fromHost(host string, st *Stat) *inode {
 
 func (in *inode) copyStat(st *Stat) {
 	in.attributes, in.nlink, in.origin = attributesOf(st), st.Nlink, stampOf(st)
+	in.taken = now(timestamp{})
 	in.atime, in.mtime, in.ctime, in.btime = st.Atime, st.Mtime, st.Ctime, st.Btime
 }
 

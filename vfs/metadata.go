@@ -147,7 +147,7 @@ func (fs *FS) Truncate(n Node, length int64) unix.Errno {
 		return unix.EISDIR
 	case n.kind != unix.S_IFREG:
 		return unix.EINVAL
-	case fs.StoreSize > 0 && length > fs.StoreSize && !n.shared:
+	case fs.MaxFileSize > 0 && length > fs.MaxFileSize && !n.shared:
 		return unix.EFBIG
 	}
 	errno := fs.Access(n, unix.W_OK)

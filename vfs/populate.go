@@ -21,7 +21,9 @@ func (fs *FS) populate() error {
 		return errno
 	}
 	fs.root = fromHost("/", fs.lookedUp.st)
-	fs.root.fixed = true
+	// The guests own the top directory, so that /input.json is a place for any caller to write.
+	fs.root.fixed, fs.root.changed, fs.root.uid = true, true, fs.Cred.UID
+	fs.root.mode |= unix.S_IRWXU
 	fs.byHost["/"] = fs.root
 
 	fs.builtin(fs.root, "proc", unix.S_IFDIR|0o555).id.Dev = procDevice

@@ -55,6 +55,12 @@ func (fs *FS) locate(p Path) (place, unix.Errno) {
 	return w.locate(p.From, p.Name)
 }
 
+// CheckParent resolves all of a path but its last component, for the error alone.
+func (fs *FS) CheckParent(p Path) unix.Errno {
+	_, errno := fs.locate(p)
+	return errno
+}
+
 func (w *walker) locate(from Node, name string) (place, unix.Errno) {
 	trimmed := strings.TrimRight(name, "/")
 	cut := strings.LastIndexByte(trimmed, '/') + 1

@@ -143,7 +143,8 @@ func (fs *FS) Statfs(n Node) (info unix.Statfs_t, errno unix.Errno) {
 		return info, errnoOf(err)
 	}
 	if blocks := uint64(fs.StoreSize / info.Bsize); blocks > 0 && blocks < info.Blocks {
-		info.Blocks, info.Bfree, info.Bavail = blocks, min(info.Bfree, blocks), min(info.Bavail, blocks)
+		free := blocks - min(blocks, uint64(fs.StoreUsed()/info.Bsize))
+		info.Blocks, info.Bfree, info.Bavail = blocks, min(info.Bfree, free), min(info.Bavail, free)
 	}
 	// An empty tmpfs uses nothing, which no filesystem with the host's files on it would report.
 	if used := min(1, info.Blocks); info.Bfree > info.Blocks-used {

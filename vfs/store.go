@@ -186,6 +186,9 @@ func (fs *FS) finishCopy(in *inode, b *blob, errno unix.Errno) unix.Errno {
 		return errno
 	}
 	fs.watcher.drain() // while the store's events for the copy still belong to no inode
+	if in.host != "" && in.kind() == unix.S_IFREG {
+		in.superseded = in.id
+	}
 	fs.setBlob(in, b)
 	return 0
 }
