@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -56,8 +57,8 @@ const maxSecretScan = 4096
 
 // secrets are the hidden host objects that exist, kept to hide them by other paths too.
 type secrets struct {
-	paths  []string
-	linked map[ID]bool // nil until first needed
+	paths []string
+	files map[ID]string // the regular files at and below paths; nil until first needed
 }
 
 func isLink(st *Stat) bool { return attributesOf(st).kind() == unix.S_IFLNK }
@@ -70,6 +71,31 @@ func (v *View) hideCredentials(homes []string) {
 		home = realPath(home)
 		for _, name := range homeCredentials {
 			v.hide(join(home, name), RuleCredentials)
+		}
+	}
+	for _, dir := range slices.Clone(v.secrets.paths) {
+		v.hideLinkTargets(dir)
+	}
+}
+
+// hideLinkTargets hides the files that the symlinks in a directory of credentials lead to, which
+// is how dotfile managers install keys. Programs and the system's files are no secrets.
+func (v *View) hideLinkTargets(dir string) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	entries, _ := file.ReadDir(maxSecretScan)
+	for _, entry := range entries {
+		if entry.Type() != fs.ModeSymlink {
+			continue
+		}
+		target := realPath(join(dir, entry.Name()))
+		info, err := os.Stat(target)
+		if err == nil && info.Mode().IsRegular() && info.Mode()&0o111 == 0 &&
+			!slices.ContainsFunc(systemDirs, func(system string) bool { return within(target, system) }) {
+			v.hide(target, RuleCredentials)
 		}
 	}
 }
@@ -93,24 +119,30 @@ func (v *View) hidesLink(st *Stat) bool {
 	if st.Nlink < 2 || attributesOf(st).kind() != unix.S_IFREG {
 		return false
 	}
-	if v.secrets.linked == nil {
-		v.secrets.linked = map[ID]bool{}
+	if v.secrets.files == nil {
+		v.secrets.files = map[ID]string{}
 		for _, root := range v.secrets.paths {
-			v.findLinked(root)
+			v.indexFiles(root)
 		}
 	}
-	return v.secrets.linked[idOf(st)]
+	path, found := v.secrets.files[idOf(st)]
+	if !found {
+		return false
+	}
+	// The hidden file may have gone since, and its number passed to another.
+	now, errno := statAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW)
+	return errno == 0 && idOf(now) == idOf(st)
 }
 
-func (v *View) findLinked(root string) {
+func (v *View) indexFiles(root string) {
 	budget := maxSecretScan
 	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if budget--; budget < 0 {
 			return filepath.SkipAll
 		}
 		if err == nil && entry.Type().IsRegular() && !v.check(path).visible {
-			if st, errno := statAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW); errno == 0 && st.Nlink > 1 {
-				v.secrets.linked[idOf(st)] = true
+			if st, errno := statAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW); errno == 0 {
+				v.secrets.files[idOf(st)] = path
 			}
 		}
 		return nil
@@ -123,7 +155,14 @@ type mount struct{ dev, root, point string }
 // hideAliases hides the other places at which bind mounts show the secrets.
 func (v *View) hideAliases() {
 	mounts := readMounts()
-	for _, secret := range v.secrets.paths {
+	paths := slices.Clone(v.secrets.paths)
+	for _, m := range mounts {
+		// What is mounted inside a hidden directory comes from somewhere else.
+		if slices.ContainsFunc(v.secrets.paths, func(secret string) bool { return within(m.point, secret) && m.point != secret }) {
+			paths = append(paths, m.point)
+		}
+	}
+	for _, secret := range paths {
 		result := v.check(secret)
 		if result.visible && !result.passage {
 			continue
@@ -142,6 +181,9 @@ func (v *View) hideAliases() {
 			}
 			if m.dev != home.dev || m == home || alias == m.point && !within(m.root, inside) {
 				continue
+			}
+			if alias == "/" {
+				continue // a hidden directory may hold a mount of the whole system
 			}
 			if _, own, _ := v.walk(alias); own == nil || own.effect == inherit {
 				v.rules.add(alias, hide, result.rule)

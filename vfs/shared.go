@@ -23,13 +23,23 @@ func (fs *FS) openShared(n Node, flags int, writes bool) (Opened, unix.Errno) {
 		return Opened{}, errno
 	}
 	st := fs.lookedUp.st
-	if writes && st.Mode&privilegeBits != 0 && st.Mode&0o111 != 0 {
-		return Opened{}, unix.EACCES // a write through mmap would keep the bits
+	if writes && isPrivileged(fd, st) {
+		return Opened{}, unix.EACCES // a write through mmap would keep the privilege
 	}
 	if fd, errno = fs.reopen(fd, flags); errno != 0 {
 		return Opened{}, errno
 	}
 	return Opened{FD: fd, File: &File{node: n.Keep(), real: idOf(st), flags: flags}}, 0
+}
+
+// isPrivileged reports whether running a file grants ids or capabilities. A chmod that adds
+// an execute bit clears the id bits, but leaves capabilities.
+func isPrivileged(fd int, st *Stat) bool {
+	if st.Mode&privilegeBits != 0 && st.Mode&0o111 != 0 {
+		return true
+	}
+	_, err := unix.Getxattr(selfPath(fd), "security.capability", nil)
+	return err == nil
 }
 
 func (fs *FS) createShared(at *place, flags int, mode uint32) (Opened, unix.Errno) {
@@ -70,6 +80,9 @@ func (fs *FS) makeShared(at *place, mode uint32, target string) unix.Errno {
 	case unix.S_IFDIR:
 		err = unix.Mkdirat(dir, at.name, mode&0o1777)
 	case unix.S_IFLNK:
+		if fs.View.hasRulesBelow(join(at.dir.hostPath(), at.name)) {
+			return unix.EACCES // it would choose what the hidden names below it mean
+		}
 		err = unix.Symlinkat(target, dir, at.name)
 	default:
 		err = unix.Mknodat(dir, at.name, mode&^privilegeBits, 0)
@@ -85,6 +98,9 @@ func (fs *FS) makeShared(at *place, mode uint32, target string) unix.Errno {
 }
 
 func (fs *FS) linkShared(n *Node, at *place) unix.Errno {
+	if n.kind == unix.S_IFLNK && fs.View.hasRulesBelow(join(at.dir.hostPath(), at.name)) {
+		return unix.EACCES // as for a new symlink
+	}
 	dir, errno := fs.sharedDir(&at.dir)
 	if errno != 0 {
 		return errno
@@ -99,6 +115,9 @@ func (fs *FS) linkShared(n *Node, at *place) unix.Errno {
 }
 
 func (fs *FS) removeShared(at *place, victim *Node) unix.Errno {
+	if victim.kind == unix.S_IFLNK && fs.View.hasRulesBelow(victim.hostPath()) {
+		return unix.EBUSY // later sandboxes find what to hide by following it
+	}
 	flags := 0
 	if victim.IsDir() {
 		if flags = unix.AT_REMOVEDIR; victim.in != nil && len(victim.in.entries) > 0 {
@@ -137,6 +156,9 @@ func (fs *FS) renameShared(from, to *end, flags uint) unix.Errno {
 	// Rules go by path, so moving a directory would carry hidden files out from under theirs.
 	if fs.View.hasRulesBelow(oldHost) || fs.View.hasRulesBelow(newHost) {
 		return unix.EBUSY
+	}
+	if st, errno := statAt(unix.AT_FDCWD, newHost, unix.AT_SYMLINK_NOFOLLOW); !to.exists && errno == 0 && fs.View.hidesLink(st) {
+		return unix.EACCES
 	}
 	for _, in := range [...]*inode{from.node.in, to.node.in} {
 		if in != nil && len(in.entries) > 0 {

@@ -1,0 +1,244 @@
+package security
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/e2e/harness"
+)
+
+// hostPid returns the host's id for the one guest that runs program.
+func hostPid(t *testing.T, program string) int {
+	t.Helper()
+	for _, link := range must(filepath.Glob("/proc/[0-9]*/exe")) {
+		if target, _ := os.Readlink(link); target == program {
+			return must(strconv.Atoi(strings.Split(link, "/")[2]))
+		}
+	}
+	t.Fatalf("nothing runs %s", program)
+	return 0
+}
+
+func statusField(pid int, name string) string {
+	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value)
+}
+
+// CVE-2024-21626. The kernel's own table is what counts, not the guest's /proc.
+func TestGuestsStartWithNothing(t *testing.T) {
+	leaked := must(unix.Open(harness.Dir(t), unix.O_DIRECTORY, 0)) // not close-on-exec
+	defer func() { _ = unix.Close(leaked) }()
+	program := compile(t, `static void run(char **arg) { puts("running"); getchar(); }`)
+	sb := harness.New(t, bvisor.Config{})
+	g := start(t, sb, program)
+	g.line()
+	pid := hostPid(t, program)
+	var open []string
+	for _, link := range must(filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))) {
+		kind, _, _ := strings.Cut(must(os.Readlink(link)), ":")
+		open = append(open, filepath.Base(link)+"="+kind)
+	}
+	if got := strings.Join(open, " "); got != "0=pipe 1=pipe 2=pipe" {
+		t.Errorf("descriptors: %s", got)
+	}
+	const none = "0000000000000000"
+	for name, want := range map[string]string{"CapEff": none, "CapPrm": none, "CapInh": none, "CapAmb": none, "NoNewPrivs": "1", "Seccomp": "2"} {
+		if got := statusField(pid, name); got != want {
+			t.Errorf("%s is %s", name, got)
+		}
+	}
+	if session := must(unix.Getsid(pid)); session != pid {
+		t.Errorf("process %d is in session %d", pid, session)
+	}
+	g.finish("")
+
+	cmd := sb.Command(harness.Context(t), "true")
+	if cmd.Dir = fmt.Sprintf("/proc/self/fd/%d", leaked); cmd.Run() == nil {
+		t.Errorf("a command started in %s", cmd.Dir)
+	}
+}
+
+// The embedder here is the command, so that the decoy is in its real environment.
+func TestEmbeddersEnvironment(t *testing.T) {
+	const script = `
+		read -r embedder
+		env; cat /proc/[0-9]*/{environ,cmdline} /proc/[0-9]*/task/*/environ
+		for dir in /proc/{self,thread-self,$PPID,$embedder} /proc/$embedder/task/$embedder /proc/self/task/$embedder \
+				/dev/fd/.. /proc/net/.. /proc/self/root/proc/{self,$embedder} link; do
+			cat $dir/environ
+		done
+		echo finished`
+	dir := fill(t, `ln -s /proc/self link`)
+	for _, flags := range [][]string{nil, {"--inherit-env"}} {
+		cmd := harness.Command(t, append(flags, "bash", "-c", script)...)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "DECOY_TOKEN="+secret)
+		var out strings.Builder
+		cmd.Stdout = &out
+		in := must(cmd.StdinPipe())
+		do(cmd.Start())
+		fmt.Fprintln(in, cmd.Process.Pid)
+		if err := cmd.Wait(); err != nil || !strings.HasSuffix(out.String(), "finished\n") {
+			t.Fatalf("flags %q: %v", flags, err)
+		}
+		if seen := strings.Contains(out.String(), secret); seen != (flags != nil) {
+			t.Errorf("flags %q: the variable was seen: %v", flags, seen)
+		}
+	}
+}
+
+// The signals are all number 0, and the rest only asks.
+func TestSupervisingProcessesAreOutOfReach(t *testing.T) {
+	program := compile(t, `
+	static void run(char **arg) {
+		int pids[4] = {getppid()};
+		puts("running");
+		scanf("%d %d %d", &pids[1], &pids[2], &pids[3]);
+		for (int i = 0; i < 4; i++) {
+			int pid = pids[i];
+			char byte;
+			struct rlimit limit;
+			struct iovec v = {&byte, 1};
+			if (pid == getpid()) continue; // a namespace has numbers of its own
+			FAILS(kill(pid, 0));
+			FAILS(syscall(SYS_kill, 1UL << 32 | pid, 0));
+			FAILS(syscall(SYS_tgkill, pid, pid, 0));
+			FAILS(syscall(SYS_pidfd_open, pid, 0));
+			FAILS(prlimit(pid, RLIMIT_NOFILE, NULL, &limit));
+			GIVES(EPERM, process_vm_readv(pid, &v, 1, &v, 1, 0));
+			FAILS(open(TEXT("/proc/%d/environ", pid), O_RDONLY));
+			FAILS(open(TEXT("/proc/%d/exe", pid), O_PATH));
+			FAILS(open(TEXT("/proc/%d/fd/3", pid), O_PATH));
+		}
+		// The supervisor makes sockets for guests, so the kernel takes it for their peer.
+		enum { passPidfd = 76, peerPidfd = 77 };
+		int pair[2], one = 1;
+		WORKS(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+		int sockets[] = {pair[0], WORKS(inotify_init())};
+		for (int i = 0; i < 2; i++) {
+			int pidfd;
+			FAILS(getsockopt(sockets[i], SOL_SOCKET, peerPidfd, &pidfd, &(socklen_t){sizeof pidfd}));
+			FAILS(setsockopt(sockets[i], SOL_SOCKET, passPidfd, &one, sizeof one));
+		}
+	}`)
+	g := start(t, harness.New(t, bvisor.Config{}), program)
+	g.line()
+	pid := hostPid(t, program)
+	g.finish(fmt.Sprint(os.Getpid(), " ", statusField(pid, "TracerPid"), " ", statusField(pid, "PPid")))
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// What a guest has removed no longer counts against the overlay's size, so it must really be freed.
+func TestRemovedFilesDoNotGrowTheEmbedder(t *testing.T) {
+	for name, fillAndEmpty := range map[string]string{
+		"directories above an open one": `
+			static char name[256];
+			memset(name, 'x', 255);
+			for (int i = 0; i < 1500; i++) WORKS(mkdir(name, 0755)), WORKS(chdir(name));
+			WORKS(open(".", O_RDONLY));
+			for (int i = 0; i < 1500; i++) WORKS(chdir("..")), WORKS(rmdir(name));`,
+		"attributes of open files": `
+			static char value[60000];
+			for (int i = 0; i < 100; i++) {
+				WORKS(fsetxattr(creat("file", 0644), "user.a", value, sizeof value, 0));
+				WORKS(unlink("file"));
+			}`,
+		"room for entries that are gone": `
+			close(creat("file", 0644));
+			for (int round = 0; round < 2; round++) {
+				WORKS(mkdir(TEXT("%d", round), 0755));
+				for (int i = 0; i < 4000; i++) WORKS(link("file", TEXT("%d/%d", round, i)));
+				for (int i = 3999; i > 0; i--) WORKS(unlink(TEXT("%d/%d", round, i)));
+			}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := start(t, harness.New(t, bvisor.Config{Dir: harness.Dir(t)}), compile(t, `
+			static void run(char **arg) { puts("before"); getchar(); `+fillAndEmpty+` puts("after"); getchar(); }`))
+			g.line()
+			before := liveHeap()
+			must(g.in.Write([]byte("\n")))
+			g.line()
+			if grown := liveHeap() - before; grown > 256<<10 {
+				t.Errorf("the embedder keeps %d KiB more", grown>>10)
+			}
+			g.finish("")
+		})
+	}
+}
+
+// Unlocking the middle of a range makes two.
+func TestLockedRangesAreCapped(t *testing.T) {
+	runC(t, harness.New(t, bvisor.Config{}), `
+	static void run(char **arg) {
+		for (int file = 0; file < 200; file++) {
+			int fd = creat(TEXT("/tmp/%d", file), 0644);
+			WORKS(fcntl(fd, F_SETLK, &(struct flock){F_WRLCK}));
+		}
+		for (int i = 0; i < 10000; i++)
+			if (fcntl(3 + i % 200, F_SETLK, &(struct flock){F_UNLCK, SEEK_SET, 2 * i + 1, 1}) < 0) {
+				CHECK(errno == ENOLCK);
+				return;
+			}
+		CHECK(!"a limit was reached");
+	}`)
+}
+
+// A splice that waits for a socket keeps its pipe locked, even against a non-blocking read.
+func TestLockedPipeDoesNotStallTheCaller(t *testing.T) {
+	for name, target := range map[string]string{"output": "1", "FIFO": `open("/tmp/fifo", O_RDWR)`} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			program := compile(t, `
+			static void run(char **arg) {
+				int pair[2];
+				socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
+				mkfifo("/tmp/fifo", 0600);
+				if (fork() == 0) splice(pair[0], NULL, `+target+`, NULL, 1, 0), _exit(0);
+				usleep(100000);
+				_exit(0);
+			}`)
+			sb := must(bvisor.New(harness.Context(t), harness.Config()))
+			defer func() { _ = sb.Close() }() // It may have had to end itself.
+			returned := make(chan struct{})
+			go func() {
+				defer close(returned)
+				ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+				defer cancel()
+				_, _ = sb.Bash(ctx, "exec "+program) // How they end does not matter, only that they do.
+				_, _ = sb.Bash(ctx, ": <>/tmp/fifo")
+			}()
+			select {
+			case <-returned:
+			case <-time.After(30 * time.Second):
+				t.Error("Bash outlasted its context")
+			}
+		})
+	}
+}
+
+func TestFilesThatNeverEndDoNotStallTheAPI(t *testing.T) {
+	sb := harness.New(t, bvisor.Config{Dir: harness.Dir(t)})
+	check(t, sb, `mkfifo fifo; ln -s /dev/zero zero; ln -s /dev/ptmx pty; ln -s /proc/self/environ environ; ln -s loop loop`)
+	for _, name := range []string{"fifo", "zero", "pty", "environ", "loop"} {
+		if file, err := sb.Open(name); err == nil {
+			_ = file.Close()
+			t.Errorf("%s was opened", name)
+		}
+	}
+}
