@@ -157,8 +157,8 @@ func (v *View) hideAliases() {
 	mounts := readMounts()
 	paths := slices.Clone(v.secrets.paths)
 	for _, m := range mounts {
-		// What is mounted inside a hidden directory comes from somewhere else.
-		if slices.ContainsFunc(v.secrets.paths, func(secret string) bool { return within(m.point, secret) && m.point != secret }) {
+		// What is mounted inside a directory of credentials comes from somewhere else.
+		if v.check(m.point).rule == RuleCredentials {
 			paths = append(paths, m.point)
 		}
 	}

@@ -201,7 +201,9 @@ func TestLockedRangesAreCapped(t *testing.T) {
 
 // A splice that waits for a socket keeps its pipe locked, even against a non-blocking read.
 func TestLockedPipeDoesNotStallTheCaller(t *testing.T) {
-	for name, target := range map[string]string{"output": "1", "FIFO": `open("/tmp/fifo", O_RDWR)`} {
+	for name, ends := range map[string]string{
+		"input": "0, NULL, pair[0]", "output": "pair[0], NULL, 1", "FIFO": `pair[0], NULL, open("/tmp/fifo", O_RDWR)`,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			program := compile(t, `
@@ -209,24 +211,28 @@ func TestLockedPipeDoesNotStallTheCaller(t *testing.T) {
 				int pair[2];
 				socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
 				mkfifo("/tmp/fifo", 0600);
-				if (fork() == 0) splice(pair[0], NULL, `+target+`, NULL, 1, 0), _exit(0);
+				while (send(pair[0], pair, sizeof pair, MSG_DONTWAIT) > 0);
+				if (fork() == 0) splice(`+ends+`, NULL, 1, 0), _exit(0);
 				usleep(100000);
 				_exit(0);
 			}`)
-			sb := must(bvisor.New(harness.Context(t), harness.Config()))
+			cfg := harness.Config()
+			cfg.Timeout = time.Second
+			sb := must(bvisor.New(harness.Context(t), cfg))
 			defer func() { _ = sb.Close() }() // It may have had to end itself.
 			returned := make(chan struct{})
 			go func() {
 				defer close(returned)
-				ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-				defer cancel()
-				_, _ = sb.Bash(ctx, "exec "+program) // How they end does not matter, only that they do.
-				_, _ = sb.Bash(ctx, ": <>/tmp/fifo")
+				// How they end does not matter, only that they do.
+				cmd := sb.Command(context.Background(), program)
+				must(must(cmd.StdinPipe()).Write([]byte("input")))
+				_ = cmd.Run()
+				_, _ = sb.Bash(context.Background(), ": <>/tmp/fifo")
 			}()
 			select {
 			case <-returned:
 			case <-time.After(30 * time.Second):
-				t.Error("Bash outlasted its context")
+				t.Error("a command outlasted its timeout")
 			}
 		})
 	}
