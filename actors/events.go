@@ -1,6 +1,9 @@
 package actors
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // maxQueuedEvents is how far a subscriber may fall behind before it misses events.
 const maxQueuedEvents = 1024
@@ -28,13 +31,13 @@ type Event struct {
 // Subscription is a stream of events.
 type Subscription struct {
 	sandbox *Sandbox
-	events  chan Event
+	events  chan *Event // pointers keep an idle queue small
 	missed  int
 }
 
 // Subscribe starts a stream of the changes from now on.
 func (s *Sandbox) Subscribe() (*Subscription, error) {
-	sub := &Subscription{sandbox: s, events: make(chan Event, maxQueuedEvents)}
+	sub := &Subscription{sandbox: s, events: make(chan *Event, maxQueuedEvents)}
 	return sub, s.do(&s.root.node, func() {
 		if s.subscribers == nil {
 			s.subscribers = map[*Subscription]struct{}{}
@@ -44,7 +47,7 @@ func (s *Sandbox) Subscribe() (*Subscription, error) {
 }
 
 // Events is closed after Cancel, or when the sandbox has ended.
-func (sub *Subscription) Events() <-chan Event { return sub.events }
+func (sub *Subscription) Events() <-chan *Event { return sub.events }
 
 // Cancel ends the stream.
 func (sub *Subscription) Cancel() {
@@ -59,17 +62,24 @@ func (sub *Subscription) Cancel() {
 
 // publish never waits: a slow subscriber must not slow the guests.
 func (s *Sandbox) publish(n *node, change Change, cause error) {
-	if len(s.subscribers) == 0 {
-		return
+	if s.interceptor != nil {
+		s.interceptor.follow(n, change)
 	}
-	event := Event{Time: time.Now(), Change: change, Actor: s.describe(n), Cause: cause}
+	var actor Info
+	if change == Stopped && cause == nil {
+		cause = s.Err()
+	}
 	for sub := range s.subscribers {
-		event.Missed = sub.missed
-		select {
-		case sub.events <- event:
-			sub.missed = 0
-		default:
+		if len(sub.events) == cap(sub.events) { // only the driver sends
 			sub.missed++
+			continue
 		}
+		if actor.ID == "" {
+			actor = s.describe(n)
+		}
+		event := &Event{Time: time.Now(), Change: change, Actor: actor, Cause: cause, Missed: sub.missed}
+		event.Actor.Args, event.Actor.Users = slices.Clone(actor.Args), slices.Clone(actor.Users)
+		sub.events <- event
+		sub.missed = 0
 	}
 }

@@ -30,10 +30,17 @@ type Info struct {
 	// Args is a process's command line.
 	Args []string
 	// Table is the ID of a thread's descriptor table, and Users those of a table's threads.
-	Table    string
-	Users    []string
+	Table string
+	Users []string
+	// Dir is a thread's working directory. Only Tree and Strike fill it in.
+	Dir      string
 	Children []Info
+	// Key is the actor's lineage, in a sandbox that has an interceptor.
+	Key uint64
 }
+
+// ID returns the ID of the command's actor.
+func (c *Command) ID() string { return c.id }
 
 // Tree returns the live actors.
 func (s *Sandbox) Tree() (tree Info, err error) {
@@ -43,6 +50,9 @@ func (s *Sandbox) Tree() (tree Info, err error) {
 
 func (s *Sandbox) describeAll(n *node) Info {
 	info := s.describe(n)
+	if t, ok := n.behaviour.(*threadActor); ok {
+		info.Dir = s.world.FS.LinkText(t.thread.Position.Cwd)
+	}
 	for _, child := range slices.SortedFunc(maps.Keys(n.children), func(a, b *node) int { return cmp.Compare(a.serial, b.serial) }) {
 		info.Children = append(info.Children, s.describeAll(child))
 	}
@@ -54,24 +64,39 @@ func (s *Sandbox) describe(n *node) Info {
 	switch b := n.behaviour.(type) {
 	case *processActor:
 		info.HostPID = b.process.Pid
-		if parent := b.process.Parent; parent != nil && s.reader.threads[parent.Pid] != nil {
-			info.Parent = s.reader.threads[parent.Pid].process.id
+		if parent := b.parent(); parent != nil {
+			info.Parent = parent.id
 		}
 		// Before its first exec, a command's memory is init's.
-		if b.command.running && !n.stopped {
+		if b.process.Image.Exe.Kind() != 0 && !n.stopped {
 			info.Args = commandLine(b.process.Pid, b.process.Image.Skip)
 		}
 	case *threadActor:
 		info.HostPID, info.Table = b.thread.Tid, b.table.id
 	case *tableActor:
 		for _, tid := range b.files.Users() {
-			info.Users = append(info.Users, s.reader.threads[tid].id)
+			if t := s.reader.threads[tid]; !t.stopped {
+				info.Users = append(info.Users, t.id)
+			}
 		}
 	}
 	if info.HostPID != 0 {
 		info.PID = s.world.Threads.GuestID(info.HostPID)
 	}
+	if s.interceptor != nil {
+		info.Key = s.interceptor.keyOf(n)
+	}
 	return info
+}
+
+// parent returns the actor of the nearest live ancestor, or nil.
+func (p *processActor) parent() *processActor {
+	if parent := p.process.Parent; parent != nil {
+		if leader := p.sandbox.reader.threads[parent.Pid]; leader != nil {
+			return leader.process
+		}
+	}
+	return nil
 }
 
 func commandLine(pid, skip int) []string {
@@ -101,22 +126,17 @@ func (n *node) find(id string) *node {
 }
 
 // Stop stops an actor, with all that follows for its kind.
-func (s *Sandbox) Stop(id string) error {
-	return s.with(id, func(n *node) { n.stop(fmt.Errorf("the %s actor was stopped", id)) })
-}
+func (s *Sandbox) Stop(id string) error { return s.strikeNamed(id, Fault{Stop: id}) }
 
 // Panic makes an actor panic.
-func (s *Sandbox) Panic(id, reason string) error {
-	return s.with(id, func(n *node) { n.send(job(func() { panic(reason) })) })
+func (s *Sandbox) Panic(id string) error { return s.strikeNamed(id, Fault{Panic: id}) }
+
+func (s *Sandbox) strikeNamed(id string, fault Fault) error {
+	var found bool
+	if err := s.do(&s.root.node, func() { found = s.strike(fault) }); err != nil || found {
+		return err
+	}
+	return fmt.Errorf("%w: %q", ErrNoActor, id)
 }
 
-func (s *Sandbox) with(id string, act func(*node)) error {
-	failure := fmt.Errorf("%w: %q", ErrNoActor, id)
-	err := s.do(&s.root.node, func() {
-		if n := s.root.find(id); n != nil {
-			failure = nil
-			act(n)
-		}
-	})
-	return cmp.Or(err, failure)
-}
+func stopRequest(id string) error { return fmt.Errorf("the %s actor was killed", id) }
