@@ -1,0 +1,110 @@
+// Package chaos makes sandboxes in which things go wrong, to test the programs in them and the
+// code that runs them.
+//
+//	sb, err := chaos.New(ctx, bvisor.Config{}, chaos.Plan{
+//		Seed: 7,
+//		Faults: []chaos.Fault{
+//			{Effect: chaos.Fail, Calls: []string{"write"}, Errno: syscall.ENOSPC, Rate: 0.05},
+//			{Effect: chaos.Kill, Program: "worker", After: time.Second},
+//		},
+//		Report: func(a chaos.Action) { t.Log(a) },
+//	})
+//
+// Whether a call is hit depends on the seed, on its thread's place in the order of births, and on
+// how many such calls that thread has made. So a seed repeats its choices however the tasks are
+// scheduled, as long as each task does the same things.
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/internal/hooks"
+)
+
+// Plan says what goes wrong in a sandbox.
+type Plan struct {
+	Seed uint64
+	// Faults are tried in order, and at most one hits each call.
+	Faults []Fault
+	// Report, if set, is told of each action just before it is taken. The sandbox waits for it, so it
+	// must not use that sandbox. One sandbox never calls it concurrently, nor after Close.
+	Report func(Action)
+}
+
+// Action is one thing that a plan did.
+type Action struct {
+	// Fault is the plan's own entry.
+	Fault Fault
+	// Call is the syscall that was hit, if any.
+	Call string
+	// Actor is the one killed or panicked, or else the process that made the call.
+	Actor bvisor.Actor
+	// Args is the command line of the process concerned, if there is one. It is the guest's own text.
+	Args []string
+}
+
+// maxShown is how many bytes of a command line String shows.
+const maxShown = 80
+
+// String describes the action in one line, which is safe to print.
+func (a Action) String() string {
+	who := a.Actor.ID
+	if len(a.Args) > 0 {
+		line := strings.Join(a.Args, " ")
+		if len(line) > maxShown {
+			line = line[:maxShown] + "..."
+		}
+		who += fmt.Sprintf(" (%q)", line)
+	}
+	if a.Call != "" && a.Fault.Effect.strikes() {
+		who += " at " + a.Call
+	}
+	switch a.Fault.Effect {
+	case Fail:
+		return fmt.Sprintf("failed %s with %s in %s", a.Call, unix.ErrnoName(a.Fault.Errno), who)
+	case Delay:
+		return fmt.Sprintf("delayed %s by %v in %s", a.Call, a.Fault.Delay, who)
+	case Kill:
+		return "killed " + who
+	}
+	return "panicked " + who
+}
+
+// New is [bvisor.New] for a sandbox that follows a plan.
+func New(ctx context.Context, config bvisor.Config, plan Plan) (*bvisor.Sandbox, error) {
+	var rules []*rule
+	var watched []string
+	for i, fault := range plan.Faults {
+		r, err := newRule(fault, plan, i)
+		if err != nil {
+			return nil, err
+		}
+		rules, watched = append(rules, r), append(watched, r.calls...)
+	}
+	made, err := hooks.Start(ctx, config, watched)
+	if err != nil {
+		return nil, err
+	}
+	sb := made.(*bvisor.Sandbox)
+	tree, began := hooks.Tree(sb), time.Now()
+	if err := tree.Intercept(intercept(rules)); err != nil {
+		_ = sb.Close() // it has ended, and err says why
+		return nil, err
+	}
+	for _, r := range rules {
+		if len(r.Calls) == 0 {
+			go r.strikeOnce(tree, began)
+		}
+	}
+	return sb, nil
+}
+
+// PanicActor makes the actor with the given ID panic now, in any sandbox. It is to a panic what
+// [bvisor.Sandbox.Kill] is to a stop.
+func PanicActor(sb *bvisor.Sandbox, id string) error { return hooks.Tree(sb).Panic(id) }

@@ -1,0 +1,158 @@
+package chaos
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/actors"
+	"github.com/bvisor/bvisor/internal/hooks"
+)
+
+// rule is a fault that has been checked. Its methods run on the sandbox's driver.
+type rule struct {
+	Fault
+	calls  []string
+	all    bool
+	seed   uint64
+	report func(Action)
+}
+
+func newRule(fault Fault, plan Plan, index int) (*rule, error) {
+	fault.Calls = slices.Clone(fault.Calls)
+	r := &rule{Fault: fault, seed: plan.Seed, report: plan.Report}
+	r.seed = r.dice(uint64(index)).Uint64()
+	err := fault.check()
+	if err == nil {
+		r.calls, r.all, err = expand(fault.Calls)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("bad %q fault: %w", fault.Effect, err)
+	}
+	return r, nil
+}
+
+// dice returns the source of every choice about one key. No choice draws on a shared stream, whose
+// order would depend on scheduling.
+func (r *rule) dice(key uint64) *rand.Rand {
+	return rand.New(rand.NewPCG(r.seed, rand.NewPCG(key, r.seed).Uint64()))
+}
+
+func (r *rule) spares(args []string) bool {
+	return r.Program != "" && (len(args) == 0 || path.Base(args[0]) != path.Base(r.Program))
+}
+
+// act reports an action, and returns the fault that carries it out.
+func (r *rule) act(call string, actor actors.Info, args []string) actors.Fault {
+	if r.report != nil {
+		r.report(Action{Fault: r.Fault, Call: call, Actor: hooks.Actor(actor).(bvisor.Actor), Args: args})
+	}
+	switch r.Effect {
+	case Kill:
+		return actors.Fault{Stop: actor.ID}
+	case Panic:
+		return actors.Fault{Panic: actor.ID}
+	}
+	return actors.Fault{Errno: r.Errno, Delay: r.Delay}
+}
+
+func intercept(rules []*rule) func(actors.Site) actors.Fault {
+	return func(site actors.Site) actors.Fault {
+		for _, r := range rules {
+			if !r.all && !slices.Contains(r.calls, site.Syscall) {
+				continue
+			}
+			dice := r.dice(site.Key)
+			if r.Rate != 0 && dice.Float64() >= r.Rate {
+				continue
+			}
+			process := site.Actor(actors.KindProcess)
+			switch {
+			case r.spares(process.Args):
+			case !r.Effect.strikes():
+				return r.act(site.Syscall, process, process.Args)
+			case r.Actor == "":
+				return r.act(site.Syscall, site.Actor(actors.Kind(guestKinds[dice.IntN(len(guestKinds))])), process.Args)
+			default:
+				return r.act(site.Syscall, site.Actor(actors.Kind(r.Actor)), process.Args)
+			}
+		}
+		return actors.Fault{}
+	}
+}
+
+// lookAgain is how often a fault whose time has come looks for an actor to strike.
+const lookAgain = 20 * time.Millisecond
+
+// strikeOnce carries out a fault that has no calls. It alone runs off the driver.
+func (r *rule) strikeOnce(tree *actors.Sandbox, began time.Time) {
+	after := r.After
+	if after == 0 {
+		after = time.Duration(r.dice(0).Int64N(int64(time.Second)))
+	}
+	timer := time.NewTimer(after - time.Since(began))
+	defer timer.Stop()
+	for struck := false; !struck; timer.Reset(lookAgain) {
+		select {
+		case <-tree.Done():
+			return
+		case <-timer.C:
+		}
+		_ = tree.Strike(func(root actors.Info) actors.Fault { // an error means that Done is about to close
+			var best victim
+			if best, struck = r.pick(root); !struck {
+				return actors.Fault{}
+			}
+			return r.act("", best.actor, best.args)
+		})
+	}
+}
+
+// victim is an actor, with the command line of a process that would end with it.
+type victim struct {
+	actor actors.Info
+	args  []string
+}
+
+// pick returns the eligible actor that draws the highest number.
+func (r *rule) pick(root actors.Info) (best victim, found bool) {
+	var highest uint64
+	for _, v := range victims(root) {
+		kind := bvisor.ActorKind(v.actor.Kind)
+		if kind != r.Actor && (r.Actor != "" || !slices.Contains(guestKinds, kind)) || r.spares(v.args) {
+			continue
+		}
+		if draw := r.dice(v.actor.Key).Uint64(); !found || draw > highest {
+			best, highest, found = v, draw, true
+		}
+	}
+	return best, found
+}
+
+// victims lists each actor once for every running process that would end with it as its own.
+func victims(root actors.Info) (all []victim) {
+	shared := map[string]actors.Info{root.ID: root}
+	for _, child := range root.Children {
+		shared[child.ID] = child
+	}
+	for _, command := range root.Children {
+		for _, process := range command.Children {
+			if process.Args == nil { // it is not running a program yet, or any more
+				continue
+			}
+			all = append(all, victim{command, process.Args}, victim{process, process.Args})
+			for _, thread := range process.Children {
+				if table, live := shared[thread.Table]; live {
+					all = append(all, victim{thread, process.Args}, victim{table, process.Args})
+				}
+			}
+			for _, kind := range sandboxKinds {
+				all = append(all, victim{shared[string(kind)], process.Args})
+			}
+		}
+	}
+	return all
+}
