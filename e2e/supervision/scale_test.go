@@ -1,0 +1,216 @@
+package supervision
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/e2e/harness"
+)
+
+// usage is what the embedder holds. Sizes are in KiB.
+type usage struct{ Heap, Resident, Descriptors, Goroutines, Threads int }
+
+func measure() usage {
+	time.Sleep(200 * time.Millisecond) // Drivers give their threads back, and pipes drain.
+	runtime.GC()                       // A sync.Pool takes two collections to empty.
+	debug.FreeOSMemory()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return usage{
+		int(stats.HeapAlloc >> 10), kilobytes("/proc/self/status", "RssAnon"),
+		len(descriptors()), runtime.NumGoroutine(), kilobytes("/proc/self/status", "Threads"),
+	}
+}
+
+// fleet starts sandboxes that have each written their number to a file.
+func fleet(t *testing.T, cfg bvisor.Config, count int) []*bvisor.Sandbox {
+	all := make([]*bvisor.Sandbox, count)
+	t.Cleanup(func() {
+		for _, sb := range all {
+			if sb != nil {
+				wraps(t, "Close", sb.Close(), nil)
+			}
+		}
+	})
+	spread(t, 4, count, func(n int) (err error) {
+		if all[n], err = bvisor.New(t.Context(), cfg); err != nil {
+			return err
+		}
+		res, err := all[n].Bash(harness.Context(t), fmt.Sprint("ls /usr >/dev/null; echo ", n, " >number"))
+		return expect(res, err, "")
+	})
+	return all
+}
+
+func TestManyLiveSandboxes(t *testing.T) { liveSandboxes(t, 50) }
+
+func TestManyLiveSandboxesSoak(t *testing.T) {
+	harness.Soak(t)
+	if each := liveSandboxes(t, 1000); each*1024 > 3e6 {
+		t.Error("that is over 3 MB each")
+	}
+}
+
+// liveSandboxes returns the KiB that an idle sandbox takes.
+func liveSandboxes(t *testing.T, count int) int {
+	cfg := leavesNothing(t, harness.Dir(t))
+	before := measure()
+	all := fleet(t, cfg, count)
+	idle := measure()
+
+	// A launcher shares its init's address space, so the init's figures cover both.
+	var inits, pss, tables int
+	for _, p := range descendants(os.Getpid()) {
+		if p.parent == os.Getpid() {
+			inits++
+			pss += kilobytes(fmt.Sprintf("/proc/%d/smaps_rollup", p.pid), "Pss")
+			tables += kilobytes(fmt.Sprintf("/proc/%d/status", p.pid), "VmPTE")
+		}
+	}
+	equal(t, "inits", inits, count)
+	equal(t, "their memory could be read", pss > 0, true)
+	own := idle.Resident - before.Resident
+	fds := float64(idle.Descriptors-before.Descriptors) / float64(count)
+	t.Logf("each of %d idle sandboxes: %d KiB (init and launcher %d, their page tables %d, embedder %d), %.1f descriptors, %.1f goroutines; %d threads in all",
+		count, (pss+tables+own)/count, pss/count, tables/count, own/count, fds, float64(idle.Goroutines-before.Goroutines)/float64(count), idle.Threads)
+	equal(t, "at most 12 descriptors each", fds <= 12, true)
+	equal(t, "no thread each", idle.Threads-before.Threads < count/2, true)
+
+	spread(t, 4, count, func(n int) error {
+		res, err := all[n].Bash(harness.Context(t), "cat number")
+		return expect(res, err, fmt.Sprintln(n))
+	})
+	return (pss + tables + own) / count
+}
+
+func TestCyclesAreFlat(t *testing.T) { cycles(t, 200) }
+
+func TestCyclesSoak(t *testing.T) {
+	harness.Soak(t)
+	cycles(t, 20_000)
+}
+
+func cycles(t *testing.T, count int) {
+	cfg := leavesNothing(t, harness.Fixture(t, "echo host >file"))
+	run := func(count int) usage {
+		spread(t, 4, count, func(int) error { return cycle(t.Context(), cfg, "echo guest >>file; cat file", "host\nguest\n") })
+		return measure()
+	}
+	began := time.Now()
+	early, late := run(count/10), run(count-count/10)
+	t.Logf("after %d cycles %+v; after %d %+v (%v, load %s)", count/10, early, count, late, time.Since(began).Round(time.Second), loadAverage())
+	// The slack is for the runtime's own caches. At full size it is 15 bytes a cycle.
+	const slack = 256
+	equal(t, "the heap is flat", late.Heap <= early.Heap+slack, true)
+	equal(t, "descriptors", late.Descriptors, early.Descriptors)
+	equal(t, "goroutines are flat", late.Goroutines <= early.Goroutines, true)
+}
+
+// One sandbox that runs commands for days must not grow either.
+func TestCommandsAreFlat(t *testing.T) { commands(t, 200) }
+
+func TestCommandsSoak(t *testing.T) {
+	harness.Soak(t)
+	commands(t, 20_000)
+}
+
+func commands(t *testing.T, count int) {
+	sb := harness.New(t, leavesNothing(t, harness.Dir(t)))
+	initPID := descendants(os.Getpid())[0].pid
+	run := func(count int) (usage, int) {
+		spread(t, 2, count, func(int) error {
+			res, err := sb.Bash(t.Context(), "echo text >f$$; rm f$$; :")
+			return expect(res, err, "")
+		})
+		return measure(), kilobytes(fmt.Sprintf("/proc/%d/status", initPID), "RssAnon")
+	}
+	early, earlyInit := run(count / 10)
+	late, lateInit := run(count - count/10)
+	t.Logf("after %d commands %+v, init %d KiB; after %d %+v, init %d KiB", count/10, early, earlyInit, count, late, lateInit)
+	equal(t, "the heap is flat", late.Heap <= early.Heap+256, true)
+	equal(t, "init is flat", lateInit <= earlyInit+2048, true) // It holds garbage until its first collection.
+	equal(t, "descriptors", late.Descriptors, early.Descriptors)
+}
+
+// loader loops for a minute at most, on calls or on the CPU. With "time" it prints how many
+// microseconds each of some spaced-out stats took.
+const loader = `
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+static long now(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); return t.tv_sec * 1000000 + t.tv_nsec / 1000; }
+int main(int argc, char **argv) {
+	struct stat st;
+	alarm(60);
+	if (!strcmp(argv[1], "time")) {
+		for (int i = atoi(argv[2]); i > 0; i--) {
+			usleep(2000);
+			long began = now();
+			if (stat("/etc/passwd", &st)) return 1;
+			printf("%ld\n", now() - began);
+		}
+		return 0;
+	}
+	int calls = !strcmp(argv[1], "calls");
+	if (getchar() == EOF) for (;;) if (calls) { stat("/etc/passwd", &st); close(open("/etc/passwd", O_RDONLY)); }
+}`
+
+func TestQuietSandboxAnswersAmongBusyOnes(t *testing.T) { statAmong(t, "calls", 10, 50) }
+
+func TestQuietAmongBusySoak(t *testing.T) {
+	harness.Soak(t)
+	for _, load := range []string{"calls", "cpu"} {
+		t.Run(load, func(t *testing.T) {
+			if statAmong(t, load, 100, 500) > 50*time.Millisecond {
+				t.Error("that is over 50 ms")
+			}
+		})
+	}
+}
+
+// statAmong returns the p99 of a quiet sandbox's stat.
+func statAmong(t *testing.T, load string, busy, samples int) time.Duration {
+	program := harness.CompileC(t, loader)
+	all := fleet(t, leavesNothing(t, harness.Dir(t)), busy+1)
+	var release []func() error
+	for _, sb := range all[1:] {
+		cmd := sb.Command(t.Context(), program, load)
+		input, err := cmd.StdinPipe()
+		must(t, err)
+		must(t, cmd.Start())
+		release = append(release, input.Close)
+	}
+	average := loadAverage()
+	for _, begin := range release {
+		must(t, begin())
+	}
+	var times []time.Duration
+	for line := range strings.FieldsSeq(harness.Bash(t, all[0], fmt.Sprint(program, " time ", samples))) {
+		microseconds, err := strconv.Atoi(line)
+		must(t, err)
+		times = append(times, time.Duration(microseconds)*time.Microsecond)
+	}
+	spread(t, busy, busy, func(n int) error {
+		defer func() { wraps(t, "Close", all[1+n].Close(), nil) }()
+		root, err := all[1+n].Tree()
+		equal(t, "a busy process lasted", len(ofKind(root, bvisor.ProcessActor)), 1)
+		return err
+	})
+	slices.Sort(times)
+	equal(t, "samples", len(times), samples)
+	p99 := times[len(times)*99/100]
+	t.Logf("stat among %d sandboxes busy with %s: median %v, p99 %v, worst %v (load %s before)", busy, load, times[len(times)/2], p99, times[len(times)-1], average)
+	return p99
+}
