@@ -23,7 +23,8 @@ type File struct {
 	node    vfs.Node
 	opened  fileInfo
 	data    *os.File // nil for a directory
-	counted bool     // against the disk limit
+	writes  bool
+	counted bool // against the disk limit
 
 	mutex   sync.Mutex
 	entries []fs.DirEntry // not yet returned
@@ -59,6 +60,9 @@ func (s *Sandbox) OpenFile(name string, flag int, perm fs.FileMode) (*File, erro
 			_ = unix.Close(opened.FD)
 		} else {
 			f.data, f.counted = os.NewFile(uintptr(opened.FD), name), f.node.InStore()
+		}
+		if f.writes = f.data != nil && flag&unix.O_ACCMODE != os.O_RDONLY; f.writes {
+			s.writers.Add(1)
 		}
 		st, _ := files.Stat(f.node)
 		f.opened = fileInfo{path.Base(name), st}
@@ -181,6 +185,9 @@ func (f *File) Close() error {
 	}
 	if f.closed = true; f.data == nil {
 		return nil
+	}
+	if f.writes {
+		defer f.sandbox.writers.Add(-1)
 	}
 	return f.data.Close()
 }

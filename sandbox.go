@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,13 +22,19 @@ var ErrClosed = actors.ErrClosed
 // Sandbox is a private view of the machine, in which commands run. Its files and background
 // processes last from one command to the next. It is safe for concurrent use.
 type Sandbox struct {
-	tree      *actors.Sandbox
+	tree *actors.Sandbox
+	settings
+	writers atomic.Int32 // Files that are open for writing
+	// drains are the goroutines that discard what background processes write.
+	drains drainGroup
+}
+
+// settings are what a fork inherits.
+type settings struct {
 	dir       string
 	env       []string
 	timeout   time.Duration
 	maxOutput int
-	// drains are the goroutines that discard what background processes write.
-	drains drainGroup
 }
 
 // New starts a sandbox, which lasts until Close. ctx bounds only the start.
@@ -47,7 +54,7 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	if id.account != nil {
 		options.Policy.Homes = append(options.Policy.Homes, id.account.HomeDir)
 	}
-	s := &Sandbox{dir: config.Dir, timeout: config.Timeout, maxOutput: config.MaxOutput}
+	s := &Sandbox{settings: settings{dir: config.Dir, timeout: config.Timeout, maxOutput: config.MaxOutput}}
 	if s.env, err = baseEnvironment(&config, id); err != nil {
 		return nil, err
 	}

@@ -28,7 +28,9 @@ var (
 // Sandbox is the root of one actor tree.
 type Sandbox struct {
 	log       zerolog.Logger
+	options   Options
 	storePath string
+	borrowed  []string // the stores of the sandboxes that it descends from
 	world     syscalls.World
 	poller    *poller
 
@@ -150,7 +152,10 @@ func (s *Sandbox) release() error {
 		_ = unix.Close(int(s.world.Listener))
 	}
 	s.poller.close()
-	return multierror.Append(errs, store.Release(s.storePath)).ErrorOrNil()
+	for _, path := range append(s.borrowed, s.storePath) {
+		errs = multierror.Append(errs, store.Release(path))
+	}
+	return errs.ErrorOrNil()
 }
 
 // finish runs when the driver stops.

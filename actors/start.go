@@ -43,6 +43,8 @@ type Options struct {
 	// Watched names native calls that an Interceptor is to see too.
 	Watched []string
 	Log     zerolog.Logger
+
+	snapshot *vfs.Snapshot // for a fork
 }
 
 // Start makes a sandbox. ctx bounds only the start.
@@ -55,6 +57,8 @@ func Start(ctx context.Context, options *Options) (*Sandbox, error) {
 		return nil, err
 	}
 	s := &Sandbox{log: options.Log, commands: map[uint64]*Command{}, done: make(chan struct{})}
+	s.options = *options
+	s.options.snapshot = nil
 	if s.world.Init, err = initctl.Start(); err != nil {
 		return nil, err
 	}
@@ -87,9 +91,7 @@ func (s *Sandbox) build(options *Options, storeParent string) error {
 	// Init takes a millisecond or two, so do the slow things meanwhile.
 	system()
 	store.Sweep(storeParent)
-	policy := options.Policy
-	policy.Hide = append([]string{s.storePath}, policy.Hide...) // so that no shared directory above it can move
-	view, err := vfs.NewView(policy)
+	view, err := s.view(options)
 	if err != nil {
 		return err
 	}
@@ -125,7 +127,21 @@ func (s *Sandbox) build(options *Options, storeParent string) error {
 	if err := s.network.start(); err != nil {
 		return err
 	}
+	if w.FS.MarkUnchanged(); options.snapshot != nil {
+		if err := s.inherit(options.snapshot); err != nil {
+			return err
+		}
+	}
 	return s.limits.start()
+}
+
+func (s *Sandbox) view(options *Options) (*vfs.View, error) {
+	if options.snapshot != nil {
+		return options.snapshot.View, nil
+	}
+	policy := options.Policy
+	policy.Hide = append([]string{s.storePath}, policy.Hide...) // so that no shared directory above it can move
+	return vfs.NewView(policy)
 }
 
 // prepare works out what init must do.

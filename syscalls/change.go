@@ -113,6 +113,7 @@ func truncate(c *Call) Verdict {
 	n, errno := atPath(c)
 	if errno == 0 {
 		errno = c.FS.Truncate(n, length)
+		c.followCopyUp(n)
 	}
 	return Errno(errno)
 }

@@ -99,8 +99,15 @@ func (c *Call) open(p vfs.Path, flags int, mode uint32) Verdict {
 		}
 		return Postpone(wait)
 	}
-	c.Thread.Files.FollowCopyUp(c.Tid, opened.File, func(fd, target int, closeOnExec bool) unix.Errno {
+	if flags&(unix.O_ACCMODE|unix.O_TRUNC) != unix.O_RDONLY {
+		c.followCopyUp(opened.File.Node())
+	}
+	return gives(opened.FD, opened.File, closeOnExec)
+}
+
+// followCopyUp lets the caller's own readers of a file see the changes that it is making.
+func (c *Call) followCopyUp(n vfs.Node) {
+	c.Thread.Files.FollowCopyUp(c.Tid, n, func(fd, target int, closeOnExec bool) unix.Errno {
 		return c.Listener.SetFD(c.id, fd, target, closeOnExec)
 	})
-	return gives(opened.FD, opened.File, closeOnExec)
 }

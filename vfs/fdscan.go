@@ -93,11 +93,11 @@ func fdInfo(tid, fd int) (position int64, flags int, ok bool) {
 }
 
 // FollowCopyUp moves the table's readers of a file that has just been copied up over to the copy,
-// on which written is open, so that they see what is written there. replace puts fd at the
-// guest's number target.
-func (t *FDTable) FollowCopyUp(tid int, written *File, replace func(fd, target int, closeOnExec bool) unix.Errno) {
-	in := written.node.in
-	if in == nil || in.superseded == (ID{}) || wanted(written.flags)&unix.W_OK == 0 {
+// so that they see what is written there. replace puts fd at the guest's number target.
+func (t *FDTable) FollowCopyUp(tid int, written Node, replace func(fd, target int, closeOnExec bool) unix.Errno) {
+	t.fs.refresh(&written)
+	in := written.in
+	if in == nil || in.superseded == (ID{}) {
 		return
 	}
 	stale := &File{real: in.superseded}
@@ -113,12 +113,12 @@ func (t *FDTable) FollowCopyUp(tid int, written *File, replace func(fd, target i
 	}
 	for file, targets := range readers {
 		position, flags, ok := fdInfo(tid, targets[0])
-		fd, errno := t.fs.openBlob(&written.node, flags&passedFlags&^unix.O_ACCMODE)
+		fd, errno := t.fs.openBlob(&written, flags&passedFlags&^unix.O_ACCMODE)
 		if ok && errno == 0 {
 			_, _ = unix.Seek(fd, position, unix.SEEK_SET)
 			for _, target := range targets {
 				if _, flags, ok := fdInfo(tid, target); ok && replace(fd, target, flags&unix.O_CLOEXEC != 0) == 0 {
-					file.node, file.real = written.node, written.real
+					file.node, file.real = written.Keep(), in.blob.id
 				}
 			}
 		}

@@ -68,6 +68,11 @@ type FS struct {
 	locks        lockTable
 	watcher      *watcher
 
+	pristine *overlay
+	resets   int
+	borrowed []*blob
+	lent     bool
+
 	copies  int // running in the background
 	workers sync.WaitGroup
 	closed  atomic.Bool
@@ -117,6 +122,7 @@ func (fs *FS) Close() {
 	fs.watcher.close()
 	fs.workers.Wait()
 	fs.Settle()
+	fs.leaveStore()
 	fs.terminals.close()
 	closeFD(fs.selfFDs)
 	closeFD(fs.StoreFD)

@@ -79,6 +79,7 @@ type inode struct {
 	waiting []*Rendezvous // the opens of a FIFO that have no other end yet
 	// superseded is the real file that readers held before the latest copy-up, until they have been moved.
 	superseded ID
+	twin       *inode // its copy, during a clone
 }
 
 // now is the kernel's clock for file times, but always later than previous, so that a

@@ -119,6 +119,11 @@ func (fs *FS) SetTimes(n Node, times [2]unix.Timespec) unix.Errno {
 	if real {
 		return fs.changeReal(&n, setReal)
 	}
+	if n.in != nil && n.in.blob != nil { // which has the times
+		if errno := fs.makeWritable(&n, -1); errno != 0 {
+			return errno
+		}
+	}
 	return fs.change(&n, func(in *inode) unix.Errno {
 		if in.blob != nil && !in.blob.unlinked {
 			return errnoOf(unix.UtimesNanoAt(fs.StoreFD, in.blob.name, times[:], 0))
@@ -152,7 +157,7 @@ func (fs *FS) Truncate(n Node, length int64) unix.Errno {
 	}
 	errno := fs.Access(n, unix.W_OK)
 	if errno == 0 && !n.shared && !n.nameless() {
-		errno = fs.materialise(&n, length)
+		errno = fs.makeWritable(&n, length)
 	}
 	if errno != 0 {
 		return errno

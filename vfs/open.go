@@ -241,14 +241,17 @@ func (fs *FS) openRegular(n Node, flags int) (Opened, unix.Errno) {
 	if n.shared {
 		return fs.openShared(n, real, writes)
 	}
-	if writes || n.in != nil && n.in.host == "" {
-		keep := int64(-1)
-		if flags&unix.O_TRUNC != 0 {
-			keep = 0
-		}
-		if errno := fs.materialise(&n, keep); errno != 0 {
-			return Opened{}, errno
-		}
+	var errno unix.Errno
+	switch {
+	case flags&unix.O_TRUNC != 0:
+		errno = fs.makeWritable(&n, 0)
+	case writes:
+		errno = fs.makeWritable(&n, -1)
+	case n.in != nil && n.in.host == "":
+		errno = fs.materialise(&n, -1)
+	}
+	if errno != 0 {
+		return Opened{}, errno
 	}
 	if n.in == nil || n.in.blob == nil {
 		fd, errno := fs.openReal(&n, real)

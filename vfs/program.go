@@ -46,7 +46,7 @@ func (fs *FS) OpenProgram(n Node) (Program, unix.Errno) {
 		return Program{}, errno
 	}
 	fd, errno := fs.openBlob(&n, unix.O_RDONLY)
-	program := Program{FD: fd, ID: n.in.blob.id, Path: join(fs.Store, n.in.blob.name)}
+	program := Program{FD: fd, ID: n.in.blob.id, Path: join(fs.storeOf(n.in.blob), n.in.blob.name)}
 	if n.in.blob.unlinked {
 		program.Path = n.via
 	}

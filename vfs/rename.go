@@ -56,7 +56,7 @@ func (fs *FS) findEnds(from, to *end, flags uint, tid int) (errno unix.Errno) {
 	to.node, errno = fs.child(&to.dir, to.name, tid)
 	to.exists = errno == 0
 	switch {
-	case errno != 0 && (errno != unix.ENOENT || exchange):
+	case errno != 0 && (errno != unix.ENOENT || exchange || to.dir.in != nil && to.dir.in.nlink == 0):
 		return errno
 	case to.exists && flags == unix.RENAME_NOREPLACE:
 		return unix.EEXIST

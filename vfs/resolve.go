@@ -208,6 +208,8 @@ func (w *walker) enter(symlink Node) (target string, jump *Node, errno unix.Errn
 // child looks one ordinary name up in a directory.
 func (fs *FS) child(dir *Node, name string, tid int) (Node, unix.Errno) {
 	switch {
+	case dir.in != nil && dir.in.nlink == 0:
+		return Node{}, unix.ENOENT
 	case len(name) > maxName:
 		return Node{}, unix.ENAMETOOLONG
 	case dir.mount != nil:

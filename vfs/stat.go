@@ -40,7 +40,7 @@ func (fs *FS) Stat(n Node) (Stat, unix.Errno) {
 	case in.blob != nil:
 		data := n.st
 		if data == nil || idOf(data) != in.blob.id {
-			data, _ = statAt(fs.StoreFD, in.blob.name, 0)
+			data, _ = fs.statBlob(in.blob)
 		}
 		if data != nil {
 			st.Size, st.Blocks, st.Atime, st.Mtime = data.Size, data.Blocks, data.Atime, data.Mtime

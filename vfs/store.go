@@ -2,20 +2,10 @@ package vfs
 
 import (
 	"strconv"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
-
-const (
-	// inlineCopy is the largest file that is copied up while the sandbox waits.
-	inlineCopy = 1 << 20
-	copyChunk  = 8 << 20
-	maxCopies  = 4
-)
-
-// ErrCopying means that a large file is being copied up in the background. Nothing else has
-// happened, and the operation should be tried again after the FS has next used Options.Post.
-const ErrCopying = unix.Errno(1 << 16)
 
 // blob is the file or FIFO in the store that holds an inode's data.
 type blob struct {
@@ -23,15 +13,16 @@ type blob struct {
 	id       ID
 	unlinked bool
 	linkable bool // made by O_TMPFILE, and allowed to get a name
-}
+	written  bool // something may have it open for writing
 
-// copyUp is a copy in the background, or the failure that one ended with.
-type copyUp struct{ failed unix.Errno }
+	store string        // where it is, unless that is this FS's store and it is this FS's to change
+	users *atomic.Int32 // the FSs that have it; nil if it has never been lent
+}
 
 // createBlob makes an empty file or a FIFO in the store. For a file it returns a descriptor.
 func (fs *FS) createBlob(kind uint32, flags int) (b *blob, fd int, errno unix.Errno) {
 	fs.serial++
-	b = &blob{name: strconv.FormatUint(fs.serial, 10)}
+	b = &blob{name: strconv.FormatUint(fs.serial, 10), written: true}
 	// The real mode allows everything: the inode's is the one that counts.
 	const mode = 0o700
 	if fd = -1; kind == unix.S_IFIFO {
@@ -63,17 +54,30 @@ func (fs *FS) setBlob(in *inode, b *blob) {
 	fs.byBlob[b.id], fs.blobs[b.name] = in, in
 }
 
+// dropBlob gives up the inode's claim to its blob, which is removed unless a fork has borrowed it.
+func (fs *FS) dropBlob(in *inode) {
+	b := in.blob
+	if b.store != "" {
+		return // see Restore
+	}
+	delete(fs.blobs, b.name)
+	if !b.release() {
+		b.store = fs.Store
+		return
+	}
+	if fs.Unlinking != nil && in.kind() == unix.S_IFREG {
+		fs.Unlinking(fs.StoreFD, b.name)
+	}
+	_ = unix.Unlinkat(fs.StoreFD, b.name, 0)
+}
+
 // unlinkBlob leaves the data to the descriptors that are open on it.
 func (fs *FS) unlinkBlob(in *inode) {
 	if in.blob.unlinked {
 		return
 	}
-	if fs.Unlinking != nil && in.kind() == unix.S_IFREG {
-		fs.Unlinking(fs.StoreFD, in.blob.name)
-	}
-	_ = unix.Unlinkat(fs.StoreFD, in.blob.name, 0)
+	fs.dropBlob(in)
 	in.blob.unlinked = true
-	delete(fs.blobs, in.blob.name)
 	if len(fs.orphans) == maxOrphans {
 		if oldest := fs.orphans[0]; oldest.blob.unlinked && fs.byBlob[oldest.blob.id] == oldest {
 			delete(fs.byBlob, oldest.blob.id)
@@ -83,145 +87,24 @@ func (fs *FS) unlinkBlob(in *inode) {
 	fs.orphans = append(fs.orphans, in)
 }
 
+func (fs *FS) statBlob(b *blob) (*Stat, unix.Errno) {
+	dir, name := fs.place(b)
+	return statAt(dir, name, unix.AT_SYMLINK_NOFOLLOW)
+}
+
 // openBlob opens an inode's data.
 func (fs *FS) openBlob(n *Node, flags int) (int, unix.Errno) {
 	b := n.in.blob
+	writes := wanted(flags)&unix.W_OK != 0
+	b.written = b.written || writes
 	switch {
+	case writes && b.frozen():
+		return -1, unix.EROFS // the caller should have called makeWritable
 	case !b.unlinked:
-		return openAt(fs.StoreFD, b.name, flags|unix.O_NOFOLLOW, 0)
+		dir, name := fs.place(b)
+		return openAt(dir, name, flags|unix.O_NOFOLLOW, 0)
 	case n.via != "" && n.real == b.id:
 		return fs.openReal(n, flags)
 	}
 	return -1, unix.ENOENT
 }
-
-// materialise gives a file or FIFO its own data: the first keep bytes of what it has now, or
-// all if keep is negative. A failure leaves it as it was.
-func (fs *FS) materialise(n *Node, keep int64) unix.Errno {
-	if fs.refresh(n); n.in != nil && n.in.blob != nil {
-		return 0
-	}
-	in := n.in
-	if in == nil || in.host != "" {
-		var errno unix.Errno
-		if in, errno = fs.own(n); errno != 0 {
-			return errno
-		}
-	}
-	if c := in.copying; c != nil {
-		if c.failed == 0 {
-			return ErrCopying
-		}
-		in.copying = nil
-		return c.failed
-	}
-	source, size, errno := fs.copySource(n, keep)
-	if errno != 0 {
-		return errno
-	}
-	b, target, errno := fs.createBlob(in.kind(), unix.O_WRONLY)
-	if errno != 0 {
-		closeFD(source)
-		return errno
-	}
-	if size > inlineCopy {
-		fs.copyInBackground(in, b, target, source, size)
-		return ErrCopying
-	}
-	if source < 0 && keep != 0 {
-		errno = writeAll(target, in.seed)
-		closeFD(target)
-	} else {
-		errno = fs.copyData(target, source, size)
-	}
-	return fs.finishCopy(in, b, errno)
-}
-
-// copySource opens the host file whose first size bytes must be copied. It returns -1 if none.
-func (fs *FS) copySource(n *Node, keep int64) (source int, size int64, errno unix.Errno) {
-	if n.in.host == "" || n.kind != unix.S_IFREG || keep == 0 {
-		return -1, 0, 0
-	}
-	if source, errno = fs.openReal(n, unix.O_RDONLY); errno != 0 {
-		return -1, 0, errno
-	}
-	st := fs.lookedUp.st
-	if size = int64(st.Size); keep > 0 {
-		size = min(size, keep)
-	}
-	switch {
-	case size > inlineCopy && fs.copies >= maxCopies:
-		errno = ErrCopying
-	case fs.Room != nil && !fs.Room(min(size, int64(st.Blocks)*512)):
-		errno = unix.ENOSPC
-	}
-	if errno != 0 {
-		closeFD(source)
-		return -1, 0, errno
-	}
-	return source, size, 0
-}
-
-func (fs *FS) copyInBackground(in *inode, b *blob, target, source int, size int64) {
-	job := new(copyUp)
-	in.copying = job
-	fs.copies++
-	fs.workers.Go(func() {
-		errno := fs.copyData(target, source, size)
-		fs.Post(func() {
-			fs.copies--
-			if job.failed = fs.finishCopy(in, b, errno); job.failed == 0 {
-				in.copying = nil
-			}
-		})
-	})
-}
-
-func (fs *FS) finishCopy(in *inode, b *blob, errno unix.Errno) unix.Errno {
-	if errno == 0 {
-		errno = errnoOf(unix.UtimesNanoAt(fs.StoreFD, b.name, []unix.Timespec{timespec(in.atime), timespec(in.mtime)}, 0))
-	}
-	if errno != 0 {
-		_ = unix.Unlinkat(fs.StoreFD, b.name, 0)
-		return errno
-	}
-	fs.watcher.drain() // while the store's events for the copy still belong to no inode
-	if in.host != "" && in.kind() == unix.S_IFREG {
-		in.superseded = in.id
-	}
-	fs.setBlob(in, b)
-	return 0
-}
-
-// copyData copies size bytes, keeping holes, and closes both descriptors.
-func (fs *FS) copyData(target, source int, size int64) unix.Errno {
-	defer closeFD(target)
-	defer closeFD(source)
-	for at := int64(0); at < size; {
-		if fs.closed.Load() {
-			return unix.EIO
-		}
-		end := size
-		if data, err := unix.Seek(source, at, unix.SEEK_DATA); err == unix.ENXIO {
-			break
-		} else if hole, err2 := unix.Seek(source, data, unix.SEEK_HOLE); err == nil && err2 == nil {
-			at, end = data, min(size, hole)
-		}
-		if _, err := unix.Seek(target, at, unix.SEEK_SET); err != nil {
-			return errnoOf(err)
-		}
-		n, err := unix.Sendfile(target, source, &at, int(max(0, min(end-at, copyChunk))))
-		if err != nil && err != unix.EINTR {
-			return errnoOf(err)
-		}
-		if err == nil && n == 0 {
-			break
-		}
-	}
-	if size == 0 {
-		return 0
-	}
-	return errnoOf(unix.Ftruncate(target, size))
-}
-
-func timespec(t timestamp) unix.Timespec { return unix.Timespec{Sec: t.Sec, Nsec: int64(t.Nsec)} }

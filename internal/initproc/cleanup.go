@@ -17,16 +17,29 @@ func (t *tracer) makeStore() (fd int, errno syscall.Errno) {
 		if err != nil {
 			return -1, errnoOf(err)
 		}
-		t.storeMade = true
+		t.stores[t.setup.Store] = -1
 		if fd, err = syscall.Open(t.setup.Store, syscall.O_DIRECTORY|syscall.O_NOFOLLOW|syscall.O_CLOEXEC, 0); err != nil {
 			continue
 		}
-		if syscall.Flock(fd, syscall.LOCK_EX) == nil && syscall.Access(t.setup.Store, 0) == nil {
+		if syscall.Flock(fd, syscall.LOCK_SH) == nil && syscall.Access(t.setup.Store, 0) == nil {
+			t.stores[t.setup.Store] = fd
 			return fd, 0
 		}
 		_ = syscall.Close(fd)
 	}
 	return -1, syscall.EBUSY
+}
+
+func (t *tracer) note(l initwire.Leftover) {
+	switch {
+	case l.Kind == initwire.LeftoverStore && len(t.link.fds) > 0:
+		t.stores[l.Path], t.link.fds = t.link.fds[0], t.link.fds[1:]
+	case l.Withdraw:
+		l.Withdraw = false
+		delete(t.leftovers, l)
+	default:
+		t.leftovers[l] = true
+	}
 }
 
 // shutDown kills every guest, removes what the sandbox made, and exits.
@@ -49,8 +62,12 @@ func (t *tracer) shutDown() {
 	for leftover := range t.leftovers {
 		remove(leftover)
 	}
-	if t.storeMade {
-		removeTree(atFDCWD, t.setup.Store)
+	for path, lock := range t.stores {
+		// Of several users that leave at once, each lets go before it tries, so one succeeds.
+		_ = syscall.Flock(lock, syscall.LOCK_UN)
+		if syscall.Flock(lock, syscall.LOCK_EX|syscall.LOCK_NB) != syscall.EWOULDBLOCK {
+			removeTree(atFDCWD, path)
+		}
 	}
 	_, _ = sys(syscall.SYS_EXIT_GROUP, 0)
 }

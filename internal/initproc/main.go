@@ -25,7 +25,7 @@ func init() {
 type tracer struct {
 	link      link
 	setup     *initwire.Setup
-	storeMade bool
+	stores    map[string]int // each with the descriptor that holds its flock
 	leftovers map[initwire.Leftover]bool
 
 	launcher launcher
@@ -44,6 +44,7 @@ func run() {
 		tasks:     map[int]*task{},
 		strays:    map[int]syscall.WaitStatus{},
 		zombies:   map[int]bool{},
+		stores:    map[string]int{},
 		leftovers: map[initwire.Leftover]bool{},
 	}
 	t.link.hangUp = t.shutDown
@@ -89,13 +90,7 @@ func (t *tracer) serve(request initwire.Request) {
 	case *initwire.Throttle:
 		t.throttle(r)
 	case *initwire.Leftover:
-		key := *r
-		key.Withdraw = false
-		if r.Withdraw {
-			delete(t.leftovers, key)
-		} else {
-			t.leftovers[key] = true
-		}
+		t.note(*r)
 	}
 }
 

@@ -158,6 +158,9 @@ const (
 	LeftoverShm
 	LeftoverSem
 	LeftoverMsg
+	// LeftoverStore is another sandbox's store, which the last of its users removes. The request
+	// carries a descriptor that holds a shared flock on it.
+	LeftoverStore
 )
 
 // Leftover names an object for init to remove once the guests are dead, or withdraws it.

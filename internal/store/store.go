@@ -1,6 +1,7 @@
 // Package store chooses where a sandbox keeps its files, and removes the stores of the dead.
 //
-// Init makes a store, holds a flock on it and removes it. One is left behind only if init and
+// Init makes a store and holds a shared flock on it, as do the inits of its forks; the last removes it.
+// One is left behind only if init and
 // the embedder are both killed, or the machine stops.
 package store
 
@@ -86,10 +87,10 @@ func Reserve(parent string) string {
 	return path
 }
 
-// Release removes whatever init has left of a store.
+// Release removes whatever init has left of a store, unless a fork still uses it.
 func Release(path string) error {
-	defer own.Delete(path)
-	if err := os.RemoveAll(path); err != nil {
+	own.Delete(path)
+	if err := removeUnused(path, true); err != nil {
 		return fmt.Errorf("remove the store: %w", err)
 	}
 	return nil
@@ -115,23 +116,28 @@ func Sweep(parent string) {
 	names, _ := dir.Readdirnames(-1)
 	_ = dir.Close()
 	for _, name := range names {
-		if strings.HasPrefix(name, vfs.StorePrefix) {
-			sweepOne(filepath.Join(parent, name))
+		if !strings.HasPrefix(name, vfs.StorePrefix) {
+			continue
+		}
+		path := filepath.Join(parent, name)
+		if _, mine := own.Load(path); !mine {
+			_ = removeUnused(path, false)
 		}
 	}
 }
 
-func sweepOne(path string) {
-	if _, mine := own.Load(path); mine {
-		return
-	}
+func removeUnused(path string, anyOwner bool) error {
 	fd, err := unix.Open(path, unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err == unix.ENOENT {
+		return nil
+	}
 	if err != nil {
-		return
+		return err
 	}
 	defer func() { _ = unix.Close(fd) }()
 	var st unix.Stat_t
-	if unix.Fstat(fd, &st) == nil && int(st.Uid) == os.Geteuid() && unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) == nil {
-		_ = os.RemoveAll(path)
+	if unix.Fstat(fd, &st) != nil || !anyOwner && int(st.Uid) != os.Geteuid() || unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) != nil {
+		return nil
 	}
+	return os.RemoveAll(path)
 }

@@ -1,0 +1,21 @@
+package bvisor
+
+import "context"
+
+// Fork returns an independent sandbox with the same files and settings, and no processes. Either
+// can be closed first. ctx bounds only the start.
+//
+// No data is copied until one of them writes to a file, except that of files which are open for
+// writing at this moment. The fork has limits and a lifetime of its own, the present network
+// rules, and a free host port for each mapped one. Shared paths stay shared.
+func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) {
+	tree, err := s.tree.Fork(ctx, func() bool { return s.writers.Load() > 0 })
+	if err != nil {
+		return nil, err
+	}
+	return &Sandbox{tree: tree, settings: s.settings}, nil
+}
+
+// Reset kills every guest and discards all changes to files, including those that came with a
+// fork or an import, so that the sandbox shows the host as it is. Shared paths are not touched.
+func (s *Sandbox) Reset(ctx context.Context) error { return s.tree.Reset(ctx) }
