@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,7 @@ type output struct {
 	turn      *sync.Mutex
 	delivered chan struct{}
 	err       error
+	writes    atomic.Uint64 // counts each write's start and end, so it is odd during one
 }
 
 // run copies until the stream ends or its read deadline passes. If the caller's writer fails, the
@@ -65,6 +67,8 @@ func (o *output) copy(from io.Reader) error {
 }
 
 func (o *output) write(data []byte) {
+	o.writes.Add(1)
+	defer o.writes.Add(1)
 	if o.turn != nil {
 		o.turn.Lock()
 		defer o.turn.Unlock()

@@ -253,8 +253,44 @@ func (s *streams) conclude(command *actors.Command, writers ...io.Writer) {
 // patience is how long Wait waits for a writer that blocks, after the command has been killed.
 const patience = time.Second
 
+var errJammed = errors.New("a guest keeps a finished command's pipe locked")
+
+// unjam watches a finished command's streams until stop is called. A splice that waits for a socket
+// keeps its pipe locked, even against a close or a non-blocking read. So if nothing moves and the
+// caller's writers are not the reason, it kills what the command left, and at last the sandbox.
+func (s *streams) unjam(c *Cmd) (stop func()) {
+	const killAfter, endAfter = 3, 6
+	done := make(chan struct{})
+	timer := time.AfterFunc(patience, func() {
+		for last, idle := uint64(0), 0; idle < endAfter; {
+			select {
+			case <-done:
+				return
+			case <-time.After(patience):
+			}
+			sum, writing := uint64(0), false
+			for _, out := range s.outputs {
+				n := out.writes.Load()
+				sum, writing = sum+n, writing || n%2 == 1
+			}
+			if idle++; writing || sum != last {
+				last, idle = sum, 0
+			}
+			if idle == killAfter {
+				c.command.Kill(errJammed)
+			}
+		}
+		c.sandbox.tree.End(errJammed)
+	})
+	return func() {
+		timer.Stop()
+		close(done)
+	}
+}
+
 // finish waits for the output, and returns the first error in copying.
 func (s *streams) finish(c *Cmd, killed bool) (err error) {
+	defer s.unjam(c)()
 	s.closeInput(c)
 	for _, reader := range s.readers {
 		_ = reader.Close()

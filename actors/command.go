@@ -120,8 +120,9 @@ func (c *Command) exited(e *initwire.Event, cause error) {
 		if killed := c.killed.Load(); killed != nil {
 			cause = *killed
 		}
-		if c.outcome.Status.Signal() == unix.SIGKILL && cause != nil {
-			c.outcome.Cause = cause
+		// Processes die one by one, so the first may have seen a pipe end, and exited by itself.
+		if cause != nil {
+			c.outcome.Status, c.outcome.Cause = unix.WaitStatus(unix.SIGKILL), cause
 		}
 		if e.Errno != 0 {
 			c.settleStart(unix.Errno(e.Errno))

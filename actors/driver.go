@@ -61,6 +61,8 @@ func (s *Sandbox) runPosted() {
 	batch := s.posted
 	s.posted = nil
 	s.mutex.Unlock()
+	s.serving.Store(true)
+	defer s.serving.Store(false)
 	for _, p := range batch {
 		if s.Err() == nil {
 			p.to.send(p.work)
@@ -122,7 +124,13 @@ func (d *driver) begin(call *syscalls.Call) {
 func (s *Sandbox) dispatch(call *syscalls.Call) {
 	s.reader.send(call)
 	s.world.FS.Settle()
-	if !call.Answered() && call.Waiting() == nil {
+	switch {
+	case call.Answered() || call.Waiting() != nil:
+	case call.Thread == nil:
 		call.Abort(unix.EIO)
+	default:
+		// An actor on its way has stopped, so init is about to kill the thread. Answer only then, or it
+		// could still act on an error that Linux would never give, and even exit by itself.
+		call.Answer(syscalls.Postpone(&syscalls.Wait{}))
 	}
 }

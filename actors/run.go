@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -40,7 +41,7 @@ func (s *Sandbox) Run(ctx context.Context, spec *Spec) (*Command, error) {
 		return nil, err
 	}
 	if failure != nil {
-		return nil, failure
+		return nil, cmp.Or(s.Err(), failure) // init may have removed the store from under the search
 	}
 	defer context.AfterFunc(ctx, func() { c.Kill(ctx.Err()) })()
 	<-c.started

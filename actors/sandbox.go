@@ -49,12 +49,15 @@ type Sandbox struct {
 
 	gate sync.RWMutex // read-locked to start a command
 
-	mutex  sync.Mutex
-	posted []posting
-	cause  atomic.Pointer[error] // why it is ending
-	expiry *time.Timer
-	done   chan struct{}
-	errs   error // of the teardown
+	mutex    sync.Mutex
+	posted   []posting
+	watchdog *time.Timer
+	checks   int
+	serving  atomic.Bool           // posted work is running
+	cause    atomic.Pointer[error] // why it is ending
+	expiry   *time.Timer
+	done     chan struct{}
+	errs     error // of the teardown
 }
 
 type posting struct {
@@ -71,6 +74,7 @@ func (s *Sandbox) post(to *node, work job) {
 	}
 	if s.posted = append(s.posted, posting{to, work}); len(s.posted) == 1 {
 		s.poller.wake()
+		s.watchDriver()
 	}
 }
 
@@ -162,6 +166,9 @@ func (s *Sandbox) release() error {
 func (s *Sandbox) finish() {
 	s.mutex.Lock() // no post or End is using the poller after this
 	s.posted = nil
+	if s.watchdog != nil {
+		s.watchdog.Stop()
+	}
 	s.mutex.Unlock()
 	if s.expiry != nil {
 		s.expiry.Stop()

@@ -38,6 +38,8 @@ func (s *Sandbox) Files(operation func(*vfs.FS) unix.Errno) error {
 		switch {
 		case err != nil || errno == 0:
 			return err
+		case s.Err() != nil: // init may have removed the store from under the operation
+			return s.Err()
 		case errno != vfs.ErrCopying:
 			return errno
 		}

@@ -144,9 +144,9 @@ func (t *FDTable) Get(tid, fd int) (Descriptor, unix.Errno) {
 		return Descriptor{p.file, p.file.node}, 0
 	}
 	file := t.at(fd)
-	if !t.fs.describes(file, real) {
+	if !t.fs.describes(file, real, via) {
 		// Every open is recorded, so this is a copy: most likely of something in this table.
-		if i := slices.IndexFunc(t.slots, func(s slot) bool { return t.fs.describes(s.file, real) }); i >= 0 {
+		if i := slices.IndexFunc(t.slots, func(s slot) bool { return t.fs.describes(s.file, real, via) }); i >= 0 {
 			file = t.slots[i].file
 		} else {
 			file = &File{node: t.fs.classify(via, st), real: real}
@@ -163,8 +163,8 @@ func (t *FDTable) Get(tid, fd int) (Descriptor, unix.Errno) {
 }
 
 // describes reports whether file can be the open file behind a descriptor with this identity.
-func (fs *FS) describes(file *File, real ID) bool {
-	if file == nil || file.real != real || file.node.nameless() {
+func (fs *FS) describes(file *File, real ID, via string) bool {
+	if file == nil || file.real != real || file.node.nameless() || file.node.onUnlinkedBlob(real) && !leadsToStore(via) {
 		return false
 	}
 	// Some filesystems give a deleted blob's number to the next one.

@@ -96,8 +96,11 @@ func New(options Options) (*FS, error) {
 		return nil, fmt.Errorf("open /proc/self/fd (is /proc mounted?): %w", err)
 	}
 	if fs.Cred.Foreign {
-		// The kernel runs the guests' programs from the store with their uid.
-		err = unix.Fchown(fs.StoreFD, int(fs.Cred.UID), int(fs.Cred.GID))
+		// The kernel runs the guests' programs from the store with their ids. They only get to pass
+		// through it: host processes with those ids must not plant names where root works.
+		if err = unix.Fchown(fs.StoreFD, -1, int(fs.Cred.GID)); err == nil {
+			err = unix.Fchmod(fs.StoreFD, 0o710)
+		}
 	}
 	if err == nil {
 		err = fs.populate()

@@ -137,12 +137,24 @@ func (fs *FS) handle(n *Node) (int, unix.Errno) {
 	}
 	// The guest may have put something else at that number since it was classified.
 	st, errno := statFD(fd)
-	if errno != 0 || idOf(st) != n.real {
+	if errno != 0 || idOf(st) != n.real || n.onUnlinkedBlob(n.real) && !leadsToStore(selfPath(fd)) {
 		closeFD(fd)
 		return -1, unix.ENOENT
 	}
 	fs.lookedUp = hostHandle{n.via, fd, st}
 	return fd, 0
+}
+
+// onUnlinkedBlob reports whether id is that of n's file in the store, which has been unlinked. The
+// identity then proves nothing: once the file is closed, a new host file can get its number.
+func (n *Node) onUnlinkedBlob(id ID) bool {
+	return n.in != nil && n.in.blob != nil && n.in.blob.unlinked && n.in.blob.id == id
+}
+
+// leadsToStore reports whether a descriptor's link in /proc is to a file of a store.
+func leadsToStore(link string) bool {
+	text, _ := readlinkAt(unix.AT_FDCWD, link)
+	return strings.Contains(text, "/"+StorePrefix)
 }
 
 // handlePath is handle for the calls that take only a path.

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"maps"
 	"path"
 	"slices"
 
@@ -21,6 +22,10 @@ const (
 	firstInode = 1 << 48
 	// maxDepth bounds the nesting of new directories, and so the cost of walking up.
 	maxDepth = 4096
+	// maxOrphanXattrs is how much of its attributes a removed file keeps, and maxRemovedChain how
+	// many removed directories above it.
+	maxOrphanXattrs = 1024
+	maxRemovedChain = 16
 )
 
 type attributes struct{ mode, uid, gid uint32 }
@@ -67,6 +72,10 @@ type inode struct {
 
 	links []link
 	last  link // where it was when its last name went
+	// removedBelow is the longest chain of removed inodes that leads up to this one.
+	removedBelow uint8
+	// deleted counts the entries that have left the map, which keeps room for them.
+	deleted uint32
 
 	entries map[string]*inode // of a directory; nil is a whiteout
 	target  string            // of a symlink
@@ -239,11 +248,16 @@ func (fs *FS) setEntry(dir *inode, name string, in *inode) {
 			i--
 		}
 		old.last = old.links[i]
-		old.links = slices.Delete(old.links, i, i+1)
+		if old.links = slices.Delete(old.links, i, i+1); cap(old.links) > 4*len(old.links)+4 {
+			old.links = append([]link(nil), old.links...)
+		}
 	}
 	if had {
 		fs.charged -= entryCost + len(name)
 		delete(dir.entries, name)
+		if dir.deleted++; int(dir.deleted) > 2*len(dir.entries)+16 {
+			dir.entries, dir.deleted = maps.Collect(maps.All(dir.entries)), 0
+		}
 	}
 	if in == nil && !fs.needsWhiteout(dir, name) {
 		return
@@ -309,6 +323,17 @@ func (fs *FS) discard(in *inode) {
 	}
 	if in.host == "" {
 		fs.charged -= inodeCost + len(in.target) + xattrCost(in.xattrs)
+		// A descriptor can keep the inode, now free of charge, so it must stay small.
+		if xattrCost(in.xattrs) > maxOrphanXattrs {
+			in.xattrs = nil
+		}
+	}
+	if above := in.last.dir; above != nil {
+		if in.removedBelow >= maxRemovedChain {
+			in.last.dir = fs.root
+		} else {
+			above.removedBelow = max(above.removedBelow, in.removedBelow+1)
+		}
 	}
 }
 

@@ -126,6 +126,10 @@ func (fs *FS) SetLock(d Descriptor, fd int, want Lock, willWait bool) unix.Errno
 		want.File.locked = true
 		want.File.unrecorded = want.File.unrecorded || fd >= maxRemembered
 	}
+	splits := func(l Lock) bool { return l.sameOwner(&want) && l.Start < want.Start && want.End < l.End }
+	if fs.locks.count >= maxLocks && slices.ContainsFunc(fs.locks.held[key], splits) && !fs.sweepLocks() {
+		return unix.ENOLCK
+	}
 	fs.applyLock(key, want)
 	return 0
 }
