@@ -108,17 +108,24 @@ func TestPostgreSQL(t *testing.T) {
 	if found == nil {
 		harness.Missing(t, "postgresql")
 	}
-	cfg := bvisor.Config{Dir: "/", Network: offline}
-	if os.Geteuid() == 0 {
-		cfg.User = "nobody" // PostgreSQL refuses to run as root
-	}
-	same(t, harness.Bash(t, harness.New(t, cfg), "PATH="+filepath.Dir(found[0])+`:$PATH
-		initdb -N --auth-local=peer --auth-host=trust /tmp/db >/dev/null
-		pg_ctl -D /tmp/db -l /tmp/log -o '-k /tmp' -w start >/dev/null || { cat /tmp/log >&2; false; }
+	args := []string{"--net", "none", "bash", "-ec", "PATH=" + filepath.Dir(found[0]) + `:$PATH
+		initdb -N --locale=C --auth-local=peer --auth-host=trust /tmp/db >/dev/null
+		pg_ctl -D /tmp/db -l /tmp/log -o '-k /tmp' -w start >/dev/null || { cat /tmp/log; false; }
 		psql -h /tmp -XAtqc 'create table t as select generate_series(1, 100) n' postgres
 		psql -h 127.0.0.1 -XAtc 'select sum(n), inet_client_addr(), inet_server_port() from t' postgres
 		psql -h ::1 -XAtc 'select inet_server_addr()' postgres
-		pg_ctl -D /tmp/db -m immediate stop >/dev/null`), "5050|127.0.0.1|5432\n::1")
+		pg_ctl -D /tmp/db -m immediate stop >/dev/null`}
+	// PostgreSQL refuses to run as root, and in a container bVisor cannot change user.
+	var as *syscall.Credential
+	if os.Geteuid() == 0 && harness.Setting() == harness.Container {
+		as = &syscall.Credential{Uid: 65534, Gid: 65534}
+	} else if os.Geteuid() == 0 {
+		args = append([]string{"--user", "nobody"}, args...)
+	}
+	cmd := harness.Command(t, args...)
+	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: as}
+	out, _ := cmd.CombinedOutput()
+	same(t, string(out), "5050|127.0.0.1|5432\n::1")
 }
 
 func TestCommandLine(t *testing.T) {
