@@ -81,12 +81,49 @@ a.close()
 show("closed", b.sendto, b"", "a")`))
 }
 
-func TestEverySandboxHasItsOwnPorts(t *testing.T) {
+// Each process hands the listener to a child and exits, as a daemon does, while a client
+// makes the supervisor look for it.
+func TestListenerSurvivesItsParents(t *testing.T) {
+	t.Parallel()
+	same(t, harness.Bash(t, sandbox(t, offline), python(t, `
+done, finish = os.pipe()
+l = server(("127.0.0.1", 80), backlog=4096)
+if os.fork() == 0:
+    for _ in range(200):
+        if os.fork():
+            os._exit(0)
+    os.write(finish, b"x")
+    signal.pause()
+l.close()
+for _ in range(4000):
+    if select.select([done], [], [], 0)[0]:
+        break
+    client(("127.0.0.1", 80)).close()
+os.read(done, 1)
+print(client(("127.0.0.1", 80)).getpeername())`)), "('127.0.0.1', 80)")
+}
+
+func TestSignalInterruptsABlockedSend(t *testing.T) {
+	likeNative(t, python(t, `
+l = server(("127.0.0.1", 0))
+c = client(l.getsockname())
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+while libc("send", c.fileno(), bytes(1 << 20), 1 << 20, 0) == "ok":
+    pass
+print(libc("recv", c.fileno(), bytes(9), 9, 0))
+signal.setitimer(signal.ITIMER_REAL, 0)`))
+}
+
+func TestEverySandboxHasItsOwnPorts(t *testing.T) { listenOnOnePort(t, 8) }
+
+func TestHundredSandboxesOnOnePortSoak(t *testing.T) {
+	harness.Soak(t)
+	listenOnOnePort(t, 100)
+}
+
+func listenOnOnePort(t *testing.T, count int) {
 	harness.Require(t, "perl")
-	count := 8
-	if os.Getenv("BVISOR_SOAK") != "" {
-		count = 100
-	}
 	decoy := listen(t, "tcp", "127.0.0.1:0")
 	untouched(t, decoy)
 	port := portOf(decoy)

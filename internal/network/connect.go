@@ -228,7 +228,7 @@ func (s *Stack) beginQuery(k *socket, to netip.AddrPort, report func(Denial)) un
 		at.decoy = -1 // the worker's now, and counted as a handle until it ends
 		s.workers.Go(func() {
 			if conn := acceptFrom(fd, at.source); conn != nil {
-				s.resolver.serveStream(s.ctx, conn, func(d Denial) { s.post(func() { report(d) }) })
+				s.resolver.serveStream(s.ctx, conn, s.relay(report))
 			}
 			s.post(func() { s.handles-- })
 		})

@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -36,6 +37,31 @@ func TestHostListens(t *testing.T) {
 	_ = l.Close()
 	if after := hostListens(at); !before || after {
 		t.Errorf("%v while it listens, %v afterwards", before, after)
+	}
+}
+
+func TestGuardEndsALingeringClose(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = l.Close() }()
+	s := Stack{}
+	defer s.guard.stop()
+	fd, errno := s.open(unix.AF_INET, unix.SOCK_STREAM)
+	if errno != 0 || unix.Connect(fd, sockaddrOf(unix.AF_INET, l.Addr().(*net.TCPAddr).AddrPort())) != nil {
+		t.Fatal("cannot connect")
+	}
+	for err == nil {
+		err = unix.Send(fd, make([]byte, 1<<20), unix.MSG_DONTWAIT)
+	}
+	const linger = 60
+	if err := unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1, Linger: linger}); err != nil {
+		t.Fatal(err)
+	}
+	start := time.Now()
+	if s.release(&fd); time.Since(start) > linger*time.Second/2 {
+		t.Error("the close lingered")
 	}
 }
 

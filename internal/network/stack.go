@@ -195,6 +195,22 @@ func (s *Stack) post(f func()) {
 	})
 }
 
+// relay makes a reporter usable by a worker. It waits for the driver, so that a
+// denial is recorded before the guest hears of it and exits.
+func (s *Stack) relay(report func(Denial)) func(Denial) {
+	return func(d Denial) {
+		recorded := make(chan struct{})
+		s.post(func() {
+			report(d)
+			close(recorded)
+		})
+		select {
+		case <-recorded:
+		case <-s.ctx.Done():
+		}
+	}
+}
+
 // open makes a socket that counts as a handle until it is released.
 func (s *Stack) open(family, kind int) (int, unix.Errno) {
 	if s.handles >= maxHandles {

@@ -147,9 +147,12 @@ func (s *Stack) sweep() {
 		// An outbound connection stays on record for as long as it exists, so
 		// that hiding it does not save it from Revoke.
 		alive, err := s.poller.survivors()
+		crowded := len(s.sockets) >= maxSockets
 		for _, k := range s.lostSockets(held) {
 			hidden := k.route != nil && k.fd < 0 && (err != nil || alive[k.ino])
-			if !hidden && (!inFlight || time.Since(k.missing) > flightTime) {
+			// A connected socket that is forgotten loses only its virtual addresses.
+			awaited := inFlight && time.Since(k.missing) < flightTime && (k.fd >= 0 || !crowded)
+			if !hidden && !awaited {
 				s.forget(k)
 			}
 		}

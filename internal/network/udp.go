@@ -26,7 +26,7 @@ func (s *Stack) startUDP(g Guest) bool {
 	defer func() { _ = f.Close() }()
 	if conn, err := net.FilePacketConn(f); err == nil {
 		s.workers.Go(func() {
-			s.resolver.servePackets(s.ctx, conn, func(d Denial) { s.post(func() { s.udpReport(d) }) })
+			s.resolver.servePackets(s.ctx, conn, s.relay(func(d Denial) { s.udpReport(d) }))
 		})
 	}
 	return true
