@@ -95,6 +95,7 @@ if os.fork() == 0:
     os.write(finish, b"x")
     signal.pause()
 l.close()
+ballast = [os.dup(done) for _ in range(900)]  # so that a search is slow
 for _ in range(4000):
     if select.select([done], [], [], 0)[0]:
         break

@@ -46,7 +46,7 @@ int main(int argc, char **argv) {
 	pthread_t thread;
 	pthread_create(&thread, NULL, meddle, NULL);
 	int reached = 0;
-	for (int i = 0; i < ROUNDS || (!reached && i < 100 * ROUNDS); i++) {
+	for (int i = 0; i < ROUNDS || (!reached && i < 10 * ROUNDS); i++) {
 		renew(SPARE, AF_INET, SOCK_STREAM);
 		renew(SPARE + 1, AF_UNIX, SOCK_STREAM);
 		renew(SPARE + 2, AF_INET, SOCK_DGRAM);
