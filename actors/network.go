@@ -93,22 +93,39 @@ func (n *networkActor) Tables() (tables [][]int) {
 // newcomers asks the kernel for the threads that the tree does not have yet, by process.
 func (n *networkActor) newcomers() (found [][]int) {
 	known := n.sandbox.world.Threads
-	for queue := []int{known.Launcher}; len(queue) > 0; queue = queue[1:] {
-		dir := "/proc/" + strconv.Itoa(queue[0]) + "/task/"
-		tasks, _ := os.ReadDir(dir) // a process that has gone has none
-		var threads []int
-		for _, task := range tasks {
-			tid, _ := strconv.Atoi(task.Name())
-			threads = append(threads, tid)
-			children, _ := os.ReadFile(dir + task.Name() + "/children")
-			for child := range strings.FieldsSeq(string(children)) {
-				pid, _ := strconv.Atoi(child)
-				queue = append(queue, pid)
+	visited := map[int]bool{}
+	// The launcher is read twice, since it adopts the children of a process that exits meanwhile.
+	for range 2 {
+		delete(visited, known.Launcher)
+		for queue := []int{known.Launcher}; len(queue) > 0; queue = queue[1:] {
+			if pid := queue[0]; !visited[pid] {
+				visited[pid] = true
+				threads, children := familyOf(pid)
+				queue = append(queue, children...)
+				found = append(found, slices.DeleteFunc(threads, func(tid int) bool { return pid == known.Launcher || known.Thread(tid) != nil }))
 			}
 		}
-		found = append(found, slices.DeleteFunc(threads, func(tid int) bool { return tid == known.Launcher || known.Thread(tid) != nil }))
 	}
 	return found
+}
+
+// familyOf returns a process's threads and children. One that has gone stands for its own thread.
+func familyOf(pid int) (threads, children []int) {
+	dir := "/proc/" + strconv.Itoa(pid) + "/task/"
+	tasks, _ := os.ReadDir(dir)
+	if len(tasks) == 0 {
+		return []int{pid}, nil
+	}
+	for _, task := range tasks {
+		tid, _ := strconv.Atoi(task.Name())
+		threads = append(threads, tid)
+		list, _ := os.ReadFile(dir + task.Name() + "/children")
+		for field := range strings.FieldsSeq(string(list)) {
+			child, _ := strconv.Atoi(field)
+			children = append(children, child)
+		}
+	}
+	return threads, children
 }
 
 // SetNetworkPolicy changes the rules, and ends the connections that they refuse.

@@ -22,6 +22,9 @@ const (
 	// descriptor is on its way through a unix socket.
 	flightTime = 10 * time.Second
 
+	// maxScanRounds is how long a scan chases guests that keep forking.
+	maxScanRounds = 16
+
 	minSweepHandles = 64
 	minSweepSockets = 1024
 )
@@ -94,26 +97,46 @@ func (s *Stack) makeRoom() unix.Errno {
 }
 
 // scan adds to held a holder for each of the guests' sockets. It reports
-// whether it could see them all.
+// whether it could see them all. A process can fork and exit while others are
+// being read, so it goes on until no new table has appeared.
 func (s *Stack) scan(held map[uint64]holder) bool {
-	for _, threads := range s.host.Driver.Tables() {
-		for _, tid := range threads {
-			names, err := listDescriptors(tid)
-			if err != nil {
+	seen := map[int]bool{}
+	for range maxScanRounds {
+		before := len(seen)
+		for _, threads := range s.host.Driver.Tables() {
+			if err := scanTable(threads, seen, held); err != nil {
 				return false
 			}
-			for _, name := range names {
-				fd, _ := strconv.Atoi(name)
-				if ino, errno := (holder{tid, fd}).identify(); errno == 0 {
-					held[ino] = holder{tid, fd}
-				}
-			}
-			if len(names) > 0 {
-				break // only a thread that has exited shows none of the table
+		}
+		if len(seen) == before {
+			return true
+		}
+	}
+	return false
+}
+
+func scanTable(threads []int, seen map[int]bool, held map[uint64]holder) error {
+	// Only a thread that has exited shows none of the table.
+	var names []string
+	for _, tid := range threads {
+		if seen[tid] {
+			continue
+		}
+		if seen[tid] = true; len(names) > 0 {
+			continue
+		}
+		var err error
+		if names, err = listDescriptors(tid); err != nil {
+			return err
+		}
+		for _, name := range names {
+			fd, _ := strconv.Atoi(name)
+			if ino, errno := (holder{tid, fd}).identify(); errno == 0 {
+				held[ino] = holder{tid, fd}
 			}
 		}
 	}
-	return true
+	return nil
 }
 
 func listDescriptors(tid int) ([]string, error) {
@@ -133,12 +156,9 @@ func listDescriptors(tid int) ([]string, error) {
 // sweep forgets the sockets that guests have closed.
 func (s *Stack) sweep() {
 	held := map[uint64]holder{}
-	if !s.scan(held) {
-		return
-	}
-	lost := s.lostSockets(held)
-	if len(lost) > 0 {
-		// A socket can pass the scan by, in a fork, a dup or a message. Asking
+	s.scan(held)
+	if len(s.lostSockets(held)) > 0 {
+		// A socket can pass a scan by, in a dup or a message. Asking
 		// about messages between two scans leaves it no gap.
 		inFlight := s.anyInFlight(held)
 		if !s.scan(held) {
