@@ -1,6 +1,9 @@
 package syscalls
 
 import (
+	"strconv"
+	"strings"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/initwire"
@@ -9,6 +12,8 @@ import (
 )
 
 const idInRegister = "its target is in a register, and was found to be the sandbox's"
+
+const lastSignal = 64
 
 // The first arguments of ioprio_get and ioprio_set.
 const (
@@ -28,7 +33,8 @@ func processRows() []row {
 		priority("getpriority setpriority", unix.PRIO_PROCESS, unix.PRIO_PGRP),
 		priority("ioprio_get ioprio_set", ioprioProcess, ioprioGroup),
 		native("setpgid").noted("the kernel keeps it within the caller's session, which is the sandbox's"),
-		native("pidfd_send_signal").noted("a guest can get a pidfd only for the sandbox's processes"),
+		virtual("pidfd_send_signal", ByVFS, signalByDescriptor, 0).
+			mayContinue("a guest can get a pidfd only for the sandbox's processes").noted("only the sandbox's own processes"),
 
 		virtual("prlimit64", ByThread, prlimit).except(core(1), notif.When(notif.Allow, notif.Is(0, 0))).
 			inNamespaces(notif.Allow, core(1), notLauncher(0)).mayContinue(idInRegister).noted(coreNote),
@@ -105,7 +111,6 @@ func kill(c *Call) Verdict {
 
 // signalAll stands in for kill(-1), which must never reach the kernel outside a PID namespace.
 func (c *Call) signalAll(signal int) Verdict {
-	const lastSignal = 64
 	if signal < 0 || signal > lastSignal {
 		return Errno(unix.EINVAL)
 	}
@@ -116,6 +121,28 @@ func (c *Call) signalAll(signal int) Verdict {
 		}
 	}
 	return Errno(errno)
+}
+
+// signalByDescriptor lets a directory of the virtual /proc stand for its process, as killall needs.
+func signalByDescriptor(c *Call) Verdict {
+	d, errno := c.openFile(0)
+	if errno != 0 || !d.Node.IsDir() || c.Args[2] != 0 || c.int(3) != 0 {
+		return proceeds()
+	}
+	name, _ := c.FS.PathOf(d.Node)
+	id, err := strconv.Atoi(strings.TrimPrefix(name, "/proc/"))
+	if err != nil {
+		return Errno(unix.EBADF)
+	}
+	switch thread, signal := c.Threads.Find(id), c.int(1); {
+	case signal < 0 || signal > lastSignal:
+		return Errno(unix.EINVAL)
+	case thread == nil && c.Threads.FindZombie(id) != 0:
+		return Value(0)
+	case thread == nil || c.Init.Send(&initwire.Signal{Pid: thread.Process.Pid, Signal: unix.Signal(signal)}) != nil:
+		return Errno(unix.ESRCH)
+	}
+	return Value(0)
 }
 
 // setOwner serves F_SETOWN, which chooses who gets a descriptor's signals.
