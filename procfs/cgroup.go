@@ -3,6 +3,7 @@ package procfs
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"strconv"
 )
 
@@ -41,6 +42,14 @@ func SysFiles(o Options) map[string][]byte {
 		"memory.swap.max":    swap,
 	} {
 		files[cgroupRoot+"/"+name] = []byte(value + "\n")
+	}
+	// This is what sysconf counts. "possible" stays the host's: it sizes tables indexed by CPU.
+	if cores := o.cores(); cores < runtime.NumCPU() {
+		online := "0\n"
+		if cores > 1 {
+			online = fmt.Sprintf("0-%d\n", cores-1)
+		}
+		files["/sys/devices/system/cpu/online"] = []byte(online)
 	}
 	return files
 }
