@@ -49,7 +49,12 @@ func (w *World) ipcSpace() *ipc.Space {
 	if w.IPC.space == nil {
 		w.IPC.space = ipc.New(ipc.Options{
 			UID: w.FS.Cred.UID, GID: w.FS.Cred.GID, MaxBytes: w.IPC.MaxBytes,
-			Leftover: func(l initwire.Leftover) { _ = w.Init.Send(&l) }, // if init is gone, Close removes it
+			Leftover: func(l initwire.Leftover) {
+				if l.Kind == initwire.LeftoverShm {
+					w.Resources.Segment(l.ID, l.Withdraw)
+				}
+				_ = w.Init.Send(&l) // if init is gone, Close removes it
+			},
 		})
 	}
 	return w.IPC.space
