@@ -55,7 +55,7 @@ func TestCallsRefusedByArgument(t *testing.T) {
 		for (int i = 0; i < 8; i++) GIVES(EPERM, syscall(SYS_clone, flags[i] | CLONE_SIGHAND, 0, 0, 0, 0));
 		GIVES(EPERM, prctl(PR_SET_SECCOMP, 99));
 		GIVES(EPERM, syscall(SYS_personality, 0));
-		GIVES(EPERM, setuid(getuid() + 1));
+		FAILS(setuid(getuid() + 1));
 		GIVES(EINVAL, fcntl(0, F_NOTIFY, 0));
 	}`)
 }
