@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/bvisor/bvisor/actors"
 )
@@ -54,6 +55,9 @@ type Config struct {
 	Network Network
 	Limits  Limits
 
+	Hooks Hooks
+	// Metrics, if set, gets counters of sandboxes, calls, denials and limits reached.
+	Metrics metric.MeterProvider
 	// Logger, if set, gets the sandbox's log. Nothing is logged anywhere else.
 	Logger *zerolog.Logger
 }
@@ -72,11 +76,11 @@ const defaultMaxOutput = 16 << 20
 
 // options checks the Config and fills in its defaults.
 func (c *Config) options() (*actors.Options, error) {
-	o := &actors.Options{StoreDir: c.StoreDir, Lifetime: c.Lifetime, Log: zerolog.Nop()}
+	o := &actors.Options{StoreDir: c.StoreDir, Lifetime: c.Lifetime, Metrics: c.Metrics, Log: zerolog.Nop()}
 	if c.Logger != nil {
 		o.Log = *c.Logger
 	}
-	for _, step := range []func(*actors.Options) error{c.checkAmounts, c.chooseLayers, c.choosePaths, c.Network.apply, c.Limits.apply} {
+	for _, step := range []func(*actors.Options) error{c.checkAmounts, c.chooseLayers, c.choosePaths, c.Network.apply, c.Limits.apply, c.Hooks.apply} {
 		if err := step(o); err != nil {
 			return nil, err
 		}

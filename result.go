@@ -41,18 +41,20 @@ type Result struct {
 
 	// Denials lists the first 64 different things that the sandbox refused the command.
 	Denials []Denial
+	// Calls counts the syscalls that reached the supervisor, by name.
+	Calls map[string]int
 }
 
 // Denial is something that the sandbox refused. Its Target is the guest's own text.
 type Denial struct {
-	Kind   string // "path" or "network"
+	Kind   string // "path", "network", "syscall" or "exec"
 	Target string
 	Rule   string
 	Count  int
 }
 
 func newResult(o actors.Outcome) *Result {
-	r := &Result{Limit: o.Limit, Duration: o.Duration, CPUTime: o.CPUTime, PeakMemory: o.PeakMemory}
+	r := &Result{Limit: o.Limit, Duration: o.Duration, CPUTime: o.CPUTime, PeakMemory: o.PeakMemory, Calls: o.Calls}
 	for _, d := range o.Denials {
 		r.Denials = append(r.Denials, Denial(d))
 	}

@@ -53,7 +53,7 @@ type Actor struct {
 
 	// PID is the id of a process or thread as guests know it, and HostPID as the caller does.
 	PID, HostPID int
-	// Parent is the ID of a process's nearest live ancestor, if it has one.
+	// Parent is the ID of a process's nearest live ancestor, if it has one, or of a thread's process.
 	Parent string
 	// Args is the first 4 KiB of a process's command line. It is the guest's own text.
 	Args []string

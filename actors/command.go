@@ -39,6 +39,7 @@ type Outcome struct {
 	Duration, CPUTime time.Duration
 	PeakMemory        int64
 	Denials           []Denial
+	Calls             map[string]int
 }
 
 // Command is the actor of one command. It lasts as long as any process that the command started.
@@ -51,6 +52,7 @@ type Command struct {
 	timer     *time.Timer
 
 	outcome Outcome
+	calls   callCounts
 	ended   bool // the first process has
 	killed  atomic.Pointer[error]
 
@@ -138,6 +140,7 @@ func (c *Command) review() {
 	}
 	if c.ended && c.processes == 0 {
 		delete(c.sandbox.commands, c.serial)
+		c.calls.report(c.sandbox.metrics)
 		c.retire()
 	}
 }
@@ -145,6 +148,7 @@ func (c *Command) review() {
 // abandon settles a command whose sandbox has ended.
 func (c *Command) abandon(cause error) {
 	c.settleStart(cause)
+	c.calls.report(c.sandbox.metrics)
 	if !c.ended {
 		c.outcome.Status, c.outcome.Cause, c.outcome.Duration = unix.WaitStatus(unix.SIGKILL), cause, time.Since(c.began)
 	}
@@ -160,7 +164,9 @@ func (c *Command) settle() {
 	}
 	c.settleStart(nil)
 	c.final = new(c.outcome)
-	c.final.Denials = slices.Clone(c.outcome.Denials)
+	c.final.Denials, c.final.Calls = slices.Clone(c.outcome.Denials), c.calls.byName()
+	c.calls.report(c.sandbox.metrics)
+	c.sandbox.metrics.ended(c.final)
 	c.sandbox.log.Debug().Str("actor", c.id).Uint32("status", uint32(c.final.Status)).AnErr("cause", c.final.Cause).Msg("command ended")
 	close(c.done)
 }
@@ -169,6 +175,9 @@ func (s *Sandbox) deny(command uint64, kind, target, rule string) {
 	c := s.commands[command]
 	if c == nil {
 		return
+	}
+	if s.metrics.denied(kind); s.current != nil {
+		s.current.Refused(rule)
 	}
 	denials := c.outcome.Denials
 	if i := slices.IndexFunc(denials, func(d Denial) bool { return d.Kind == kind && d.Target == target && d.Rule == rule }); i >= 0 {

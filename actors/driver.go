@@ -113,6 +113,9 @@ func (d *driver) newCall() *syscalls.Call {
 }
 
 func (d *driver) begin(call *syscalls.Call) {
+	if call.Thread != nil {
+		d.commands[call.Thread.Process.Command].calls.add(call.Number, d.metrics)
+	}
 	if d.dispatch(call); call.Waiting() != nil {
 		d.spare = nil
 		d.park(call)
@@ -122,7 +125,9 @@ func (d *driver) begin(call *syscalls.Call) {
 // dispatch sends a call through the actors. The driver owns it throughout, so that it gets an
 // answer even if an actor on its way has stopped or panics.
 func (s *Sandbox) dispatch(call *syscalls.Call) {
+	s.current = call
 	s.reader.send(call)
+	s.current = nil
 	s.world.FS.Settle()
 	switch {
 	case call.Answered() || call.Waiting() != nil:

@@ -84,8 +84,8 @@ func (l *limitsActor) room(bytes int64) bool {
 	if l.monitor.Room(bytes) {
 		return true
 	}
-	if l.sandbox != nil && l.sandbox.vfs.current != nil {
-		l.send(limitReached{l.sandbox.vfs.current.Thread.Process.Pid, limits.Disk})
+	if l.sandbox != nil && l.sandbox.current != nil {
+		l.send(limitReached{l.sandbox.current.Thread.Process.Pid, limits.Disk})
 	}
 	return false
 }

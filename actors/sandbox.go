@@ -43,6 +43,9 @@ type Sandbox struct {
 	serial      uint64
 	commands    map[uint64]*Command
 	waits       []*waiter
+	current     *syscalls.Call // the call that is being dispatched
+	tracer      *tracer
+	metrics     *metrics
 	woken       bool
 	interceptor Interceptor
 	subscribers map[*Subscription]struct{}
@@ -156,6 +159,7 @@ func (s *Sandbox) release() error {
 		_ = unix.Close(int(s.world.Listener))
 	}
 	s.poller.close()
+	s.tracer.close()
 	for _, path := range append(s.borrowed, s.storePath) {
 		errs = multierror.Append(errs, store.Release(path))
 	}
@@ -186,6 +190,7 @@ func (s *Sandbox) finish() {
 	for subscription := range s.subscribers {
 		close(subscription.events)
 	}
+	s.metrics.sandboxes(-1)
 	s.log.Debug().Msg("sandbox closed")
 	close(s.done)
 }

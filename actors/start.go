@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+	"go.opentelemetry.io/otel/metric"
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/initctl"
@@ -43,6 +44,8 @@ type Options struct {
 	// Watched names native calls that an Interceptor is to see too.
 	Watched []string
 	Log     zerolog.Logger
+	Hooks   Hooks
+	Metrics metric.MeterProvider
 
 	snapshot *vfs.Snapshot // for a fork
 }
@@ -59,6 +62,9 @@ func Start(ctx context.Context, options *Options) (*Sandbox, error) {
 	s := &Sandbox{log: options.Log, commands: map[uint64]*Command{}, done: make(chan struct{})}
 	s.options = *options
 	s.options.snapshot = nil
+	if s.metrics, err = newMetrics(options.Metrics); err != nil {
+		return nil, err
+	}
 	if s.world.Init, err = initctl.Start(); err != nil {
 		return nil, err
 	}
@@ -76,6 +82,8 @@ func Start(ctx context.Context, options *Options) (*Sandbox, error) {
 		s.expiry = time.AfterFunc(options.Lifetime, func() { s.End(ErrExpired) })
 	}
 	s.log.Debug().Str("store", s.storePath).Bool("namespaces", s.world.Layers.Namespaces).Msg("sandbox started")
+	s.installHooks(options.Hooks)
+	s.metrics.sandboxes(+1)
 	go s.drive()
 	return s, nil
 }

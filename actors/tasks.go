@@ -1,6 +1,8 @@
 package actors
 
 import (
+	"sync/atomic"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/initwire"
@@ -31,14 +33,16 @@ func (p *processActor) halt(cause error) {
 // threadActor answers the calls that concern only tasks, and passes on the rest.
 type threadActor struct {
 	node
-	thread  *threads.Thread
-	process *processActor
-	table   *tableActor
+	thread     *threads.Thread
+	process    *processActor
+	table      *tableActor
+	traceState atomic.Int32
 }
 
 func (t *threadActor) receive(message any) {
 	call := message.(*syscalls.Call)
 	switch {
+	case t.sandbox.tracer != nil && !t.sandbox.tracer.begin(t, call):
 	case t.sandbox.interceptor != nil && t.disturb(call):
 	case call.Owner() == syscalls.ByThread || call.Watched():
 		t.handle(call)

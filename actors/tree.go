@@ -25,7 +25,7 @@ type Info struct {
 	Kind Kind
 	// PID is the id of a process or thread as guests know it, and HostPID the host's.
 	PID, HostPID int
-	// Parent is the ID of a process's nearest live ancestor.
+	// Parent is the ID of a process's nearest live ancestor, or of a thread's process.
 	Parent string
 	// Args is a process's command line.
 	Args []string
@@ -72,7 +72,7 @@ func (s *Sandbox) describe(n *node) Info {
 			info.Args = commandLine(b.process.Pid, b.process.Image.Skip)
 		}
 	case *threadActor:
-		info.HostPID, info.Table = b.thread.Tid, b.table.id
+		info.HostPID, info.Table, info.Parent = b.thread.Tid, b.table.id, b.process.id
 	case *tableActor:
 		for _, tid := range b.files.Users() {
 			if t := s.reader.threads[tid]; !t.stopped {

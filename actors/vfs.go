@@ -10,20 +10,13 @@ import (
 )
 
 // vfsActor is the sole owner of the overlay, so no guest can race one of its lookups.
-type vfsActor struct {
-	vital
-	current *syscalls.Call
-}
+type vfsActor struct{ vital }
 
-func (v *vfsActor) receive(message any) {
-	v.current = message.(*syscalls.Call)
-	v.handle(v.current)
-	v.current = nil
-}
+func (v *vfsActor) receive(message any) { v.handle(message.(*syscalls.Call)) }
 
 func (v *vfsActor) denied(path, rule string) {
-	if v.current != nil {
-		v.sandbox.deny(v.current.Thread.Process.Command, "path", path, rule)
+	if call := v.sandbox.current; call != nil {
+		v.sandbox.deny(call.Thread.Process.Command, "path", path, rule)
 	}
 }
 

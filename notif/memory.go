@@ -42,13 +42,13 @@ func (m Memory) Write(addr uint64, buf []byte) unix.Errno {
 }
 
 // String reads a NUL-terminated string, giving ENAMETOOLONG unless the NUL is among the
-// first limit bytes. The limit is at most PATH_MAX.
+// first limit bytes.
 func (m Memory) String(addr uint64, limit int) (string, unix.Errno) {
 	var short [firstRead]byte
 	buf := short[:min(limit, firstRead)]
 	for have := 0; have < limit; {
 		if have == len(buf) {
-			buf = append(buf, make([]byte, limit-have)...)
+			buf = append(buf, make([]byte, min(limit-have, max(have, pageSize)))...)
 		}
 		at := addr + uint64(have)
 		chunk := buf[have:min(len(buf), have+int(pageSize-at%pageSize))]

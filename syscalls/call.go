@@ -23,6 +23,8 @@ type World struct {
 	// Deny records a refusal in the result of a command.
 	Deny func(command uint64, kind, target, rule string)
 
+	Vetoes Vetoes
+
 	Sockets   Sockets
 	IPC       IPC
 	Resources Resources
@@ -46,6 +48,10 @@ type Call struct {
 	descriptors [2]identified // one for each of entry.fds
 	wait        *Wait
 	answered    bool
+
+	given    Args // before any respelling
+	record   *Record
+	recorded func(*Record)
 }
 
 type identified struct {
@@ -68,6 +74,7 @@ func (c *Call) Traced(w *World, e *initwire.Event) {
 func (c *Call) begin(call Call) {
 	// The filter passes on only numbers that have a row.
 	*c = call
+	c.given = c.Args
 	c.entry, c.Thread = index()[c.Number], c.Threads.Thread(c.Tid)
 	if c.entry.respell != nil {
 		c.Args = c.entry.respell(c.Args)
@@ -109,6 +116,9 @@ func (c *Call) Handle() Verdict {
 	}
 	return c.entry.handler(c)
 }
+
+// Restart forgets that the call has waited, so that it is handled as if it had just arrived.
+func (c *Call) Restart() { c.wait = nil }
 
 // Alive reports whether the thread still waits for the answer.
 func (c *Call) Alive() bool {

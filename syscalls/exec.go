@@ -54,7 +54,7 @@ func execveat(c *Call) Verdict {
 	if errno != 0 {
 		return Errno(errno)
 	}
-	return Verdict{kind: execute, plan: plan}
+	return c.vetExec(c.Thread.NextImage.Exe, l.prefix, Verdict{kind: execute, plan: plan})
 }
 
 // load finds a program and reads what it starts with.

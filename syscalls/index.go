@@ -40,6 +40,12 @@ var index = sync.OnceValue(func() (byNumber []*entry) {
 	return byNumber
 })
 
+// Numbers is more than any syscall number that has a row.
+const Numbers = 512
+
+// NameOf returns the name of a number that has a row.
+func NameOf(number int) string { return index()[number].name }
+
 func rules(layers Layers) map[int]notif.Rule {
 	all := make(map[int]notif.Rule, len(index()))
 	for nr, e := range index() {
@@ -85,7 +91,7 @@ func CheckWatched(name string) error {
 		return fmt.Errorf("no syscall is named %q on this architecture", name)
 	case name == "exit" || name == "exit_group" || name == "rt_sigreturn":
 		return fmt.Errorf("%s cannot fail or wait", name)
-	case index()[i].handler == nil && !isNative(index()[i].rule):
+	case (index()[i].handler == nil || index()[i].denied) && !isNative(index()[i].rule):
 		return fmt.Errorf("%s is decided in the kernel's filter or by the tracer, and never reaches the supervisor", name)
 	}
 	return nil
@@ -113,6 +119,8 @@ func Describe() (all []Description) {
 
 func (e *entry) disposition() string {
 	switch action := e.rule.Default; {
+	case e.denied:
+		return "blocked"
 	case action == notif.Notify || action == notif.Trace || action == notif.Fail(0):
 		return "virtual"
 	case len(e.rule.Cases) > 0:

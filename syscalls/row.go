@@ -41,6 +41,7 @@ type row struct {
 	rule   notif.Rule
 	ruleIn func(Layers) (notif.Rule, bool) // replaces rule where it says so
 
+	denied  bool
 	owner   Owner
 	handler func(*Call) Verdict
 	fds     []int // the arguments that are descriptors
@@ -55,9 +56,16 @@ type row struct {
 // native calls run in the kernel unseen.
 func native(names string) row { return row{names: names, rule: notif.Rule{Default: notif.Allow}} }
 
-// blocked calls fail in the filter.
+// blocked calls fail in the filter. They are those that programs try as a matter of course.
 func blocked(errno unix.Errno, names string) row {
 	return row{names: names, rule: notif.Rule{Default: notif.Fail(errno)}}
+}
+
+// denied calls are blocked too, but by way of the supervisor, which lists them in the command's result.
+func denied(errno unix.Errno, names string) row {
+	r := virtual(names, ByThread, refuse(errno))
+	r.denied = true
+	return r
 }
 
 // virtual calls are answered by a handler. fds are the arguments that hold descriptors.

@@ -113,7 +113,9 @@ func connect(c *Call) Verdict {
 	if errno != 0 {
 		return Errno(errno)
 	}
-	return awaitSocket(c.Sockets.Connect(socketCaller{c}, c.int(0), address), func(network.Result) Verdict { return Value(0) })
+	return c.vetConnect(address, func() Verdict {
+		return awaitSocket(c.Sockets.Connect(socketCaller{c}, c.int(0), address), func(network.Result) Verdict { return Value(0) })
+	})
 }
 
 func accept4(c *Call) Verdict {

@@ -47,29 +47,30 @@ func families() []family {
 			blocked(unix.EPERM, "personality").except(notif.When(notif.Allow, notif.Is(0, 0xffffffff))).noted("only the query"),
 		}},
 		{"leaves the view", []row{
-			blocked(unix.EPERM, `mount umount2 pivot_root chroot setns unshare open_by_handle_at
+			denied(unix.EPERM, `mount umount2 pivot_root chroot setns unshare open_by_handle_at
 				open_tree open_tree_attr move_mount fsopen fsconfig fsmount fspick mount_setattr`),
 			blocked(unix.ENOSYS, "name_to_handle_at statmount listmount listns"),
 		}},
 		{"reaches other processes", []row{
-			blocked(unix.EPERM, `ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp perf_event_open
+			denied(unix.EPERM, `ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp perf_event_open
 				process_madvise process_mrelease move_pages migrate_pages`),
 		}},
 		{"hides calls from the filter", []row{
-			blocked(unix.ENOSYS, "seccomp io_uring_setup io_uring_enter io_uring_register uretprobe uprobe"),
+			denied(unix.ENOSYS, "seccomp"),
+			blocked(unix.ENOSYS, "io_uring_setup io_uring_enter io_uring_register uretprobe uprobe"),
 			blocked(unix.ENOSYS, "clone3").noted("the filter cannot see its flags; libc falls back on clone"),
-			blocked(unix.ENOSYS, "landlock_create_ruleset landlock_add_rule landlock_restrict_self").
+			denied(unix.ENOSYS, "landlock_create_ruleset landlock_add_rule landlock_restrict_self").
 				noted("it could not bind what the supervisor opens"),
-			blocked(unix.EPERM, "userfaultfd bpf"),
+			denied(unix.EPERM, "userfaultfd bpf"),
 		}},
 		{"changes the machine", []row{
-			blocked(unix.EPERM, `init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff
+			denied(unix.EPERM, `init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff
 				acct quotactl quotactl_fd sethostname setdomainname clock_settime settimeofday adjtimex clock_adjtime
 				iopl ioperm vhangup syslog`),
 		}},
 		{"shared or obsolete", []row{
-			blocked(unix.EPERM, "fanotify_init fanotify_mark"),
-			blocked(unix.ENOSYS, `add_key request_key keyctl memfd_secret modify_ldt uselib ustat sysfs _sysctl lookup_dcookie
+			denied(unix.EPERM, "fanotify_init fanotify_mark"),
+			denied(unix.ENOSYS, `add_key request_key keyctl memfd_secret modify_ldt uselib ustat sysfs _sysctl lookup_dcookie
 				nfsservctl lsm_get_self_attr lsm_set_self_attr lsm_list_modules create_module get_kernel_syms query_module
 				getpmsg putpmsg afs_syscall tuxcall security vserver epoll_ctl_old epoll_wait_old`),
 		}},

@@ -157,9 +157,9 @@ func TestEveryNotifiedCallHasAHandler(t *testing.T) {
 }
 
 func TestWatchingNotifiesOnlyNativeCalls(t *testing.T) {
-	run := interpret(t, Filter(Layers{}, []string{"write", "mount"}))
+	run := interpret(t, Filter(Layers{}, []string{"write", "clone3"}))
 	for nr, want := range map[uint32]notif.Action{
-		unix.SYS_WRITE: notif.Notify, unix.SYS_READ: notif.Allow, unix.SYS_MOUNT: notif.Fail(unix.EPERM),
+		unix.SYS_WRITE: notif.Notify, unix.SYS_READ: notif.Allow, unix.SYS_CLONE3: notif.Fail(unix.ENOSYS),
 	} {
 		if got := run(ownArch, nr, Args{}); got != want {
 			t.Errorf("call %d: got %#x, want %#x", nr, got, want)

@@ -16,8 +16,8 @@ func taskRows() []row {
 	const counted = "stops in the tracer, which refuses it with EAGAIN at the task limit"
 	return []row{
 		native("fork vfork").otherwise(notif.Trace).noted(counted),
-		native("clone").otherwise(notif.Trace).except(
-			notif.When(notif.Trace, notif.Lacks(0, forbiddenCloneFlags)), notif.When(notif.Fail(unix.EPERM)),
+		virtual("clone", ByThread, refuseNamespaces).otherwise(notif.Trace).except(
+			notif.When(notif.Trace, notif.Lacks(0, forbiddenCloneFlags)), notif.When(notif.Notify),
 		).noted(counted + "; EPERM for a namespace flag or CLONE_UNTRACED"),
 		native(`exit exit_group wait4 waitid set_tid_address arch_prctl set_thread_area get_thread_area
 			getpid getppid gettid getpgrp setsid getrusage sched_yield sched_get_priority_max sched_get_priority_min`),
@@ -42,6 +42,11 @@ func taskRows() []row {
 			notif.When(notif.Fail(unix.EPERM), notif.Is(0, unix.PR_SET_SECCOMP, unix.PR_SET_MM)),
 		).noted("names, death signal and their like; PR_SET_DUMPABLE is only recorded; never a seccomp filter"),
 	}
+}
+
+func refuseNamespaces(c *Call) Verdict {
+	c.Deny(c.Thread.Process.Command, "syscall", "clone", "a namespace flag or CLONE_UNTRACED")
+	return Errno(unix.EPERM)
 }
 
 func dumpable(c *Call) Verdict {

@@ -106,9 +106,12 @@ func (c *Call) Answer(v Verdict) (added Installed) {
 	case v.kind == proceed:
 		c.Listener.Continue(c.id)
 	case v.kind == install:
-		return c.install(&v)
+		added = c.install(&v)
 	default:
 		c.Listener.Reply(c.id, v.value, v.errno)
+	}
+	if c.record != nil {
+		c.finishRecord(&v)
 	}
 	return added
 }
@@ -121,6 +124,7 @@ func (c *Call) vet(v Verdict) Verdict {
 	return v
 }
 
+// install answers with a descriptor, and leaves in v what the guest got.
 func (c *Call) install(v *Verdict) Installed {
 	fd, errno := c.Listener.ReplyFD(c.id, int(v.value), v.closeOnExec)
 	if v.release != nil {
@@ -128,7 +132,7 @@ func (c *Call) install(v *Verdict) Installed {
 	} else {
 		_ = unix.Close(int(v.value))
 	}
-	if errno != 0 {
+	if v.value, v.errno = int64(fd), errno; errno != 0 {
 		c.Listener.Reply(c.id, 0, errno)
 		return Installed{}
 	}

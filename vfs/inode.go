@@ -4,6 +4,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -216,7 +217,8 @@ func fromHost(host string, st *Stat) *inode {
 
 func (in *inode) copyStat(st *Stat) {
 	in.attributes, in.nlink, in.origin = attributesOf(st), st.Nlink, stampOf(st)
-	in.taken = now(timestamp{})
+	t := time.Now() // not the coarse clock: a host change in the same tick must count as earlier
+	in.taken = timestamp{Sec: t.Unix(), Nsec: uint32(t.Nanosecond())}
 	in.atime, in.mtime, in.ctime, in.btime = st.Atime, st.Mtime, st.Ctime, st.Btime
 }
 

@@ -29,24 +29,6 @@ func init() {
 				}
 				return nil
 			},
-			finished: noteRefusals,
 		}
 	})
-}
-
-// noteRefusals says why connections failed, which a program's own message does not.
-func noteRefusals(res *bvisor.Result) {
-	const most = 5
-	count := 0
-	for _, d := range res.Denials {
-		if d.Kind != "network" {
-			continue
-		}
-		if count++; count <= most {
-			notef("network: refused %s: %s", d.Target, d.Rule)
-		}
-	}
-	if count > most {
-		notef("network: refused %d more", count-most)
-	}
 }

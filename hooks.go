@@ -1,0 +1,126 @@
+package bvisor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/rs/zerolog"
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/actors"
+	"github.com/bvisor/bvisor/syscalls"
+)
+
+// Hooks lets the embedder watch and refuse what guests do. Each may be nil, which costs nothing.
+//
+// They run on goroutines of their own, perhaps several at once, and may use the sandbox. One that is
+// slow holds up only the thread that made the call. One that panics is logged, and counts as a refusal.
+type Hooks struct {
+	// Trace is given each intercepted call once it has been answered.
+	Trace func(Call)
+	// Exec is asked before each program runs, a command's first too. An error makes the exec fail with
+	// EACCES, and is listed among the command's denials. ctx ends if the asking thread does.
+	Exec func(ctx context.Context, request ExecRequest) error
+	// Connect is asked likewise before each connect, and before the network rules are.
+	Connect func(ctx context.Context, request ConnectRequest) error
+}
+
+// ExecRequest is a program that a guest is about to run.
+type ExecRequest struct {
+	PID int // as guests know it
+	// Path is the file that will run, with no symlinks; for a script, its interpreter. Dir is the
+	// working directory.
+	Path, Dir string
+	// Args is in the guest's memory, where another of its threads can still change it.
+	Args []string
+}
+
+// ConnectRequest is a connection that a guest is about to make.
+type ConnectRequest struct {
+	PID int // as guests know it
+	// Network is "ip", with an Address such as "192.0.2.1:443"; "unix", with a path or "@name"; or "other".
+	Network, Address string
+}
+
+// Call is a syscall that reached the supervisor.
+type Call struct {
+	Time     time.Time
+	Duration time.Duration
+	PID, TID int // as guests know them
+	Syscall  string
+	Family   string // as "bvisor syscalls" lists it
+	// Args are formatted for reading. Whatever text the guest chose is quoted.
+	Args   []string
+	Result int64 // -1 with an Errno
+	Errno  syscall.Errno
+	// Continued is set when the call was left to the kernel, so its result is not known.
+	Continued bool
+	// Rule, if set, is the rule of the sandbox's that refused the call.
+	Rule string
+}
+
+// Verdict is "denied", "continued", "failed" or "answered".
+func (c Call) Verdict() string {
+	switch {
+	case c.Rule != "":
+		return "denied"
+	case c.Continued:
+		return "continued"
+	case c.Errno != 0:
+		return "failed"
+	}
+	return "answered"
+}
+
+func (c Call) errnoName() string {
+	if c.Errno == syscalls.Restartable {
+		return "ERESTARTSYS"
+	}
+	return unix.ErrnoName(c.Errno)
+}
+
+// String returns one line in the manner of strace, which is safe to print.
+func (c Call) String() string {
+	result := fmt.Sprint(c.Result)
+	switch {
+	case c.Continued:
+		result = "? (continued)"
+	case c.Errno != 0:
+		result += " " + c.errnoName()
+	}
+	if c.Rule != "" {
+		result += fmt.Sprintf(" (denied: %q)", c.Rule)
+	}
+	return fmt.Sprintf("[pid %d] %s(%s) = %s", c.TID, c.Syscall, strings.Join(c.Args, ", "), result)
+}
+
+// MarshalZerologObject lets a Call be logged: logger.Log().EmbedObject(call).Send().
+func (c Call) MarshalZerologObject(e *zerolog.Event) {
+	e.Str("time", c.Time.UTC().Format(time.RFC3339Nano)).Int64("duration_ns", c.Duration.Nanoseconds()).Int("pid", c.PID).Int("tid", c.TID).
+		Str("syscall", c.Syscall).Str("family", c.Family).Strs("args", c.Args).Str("verdict", c.Verdict())
+	if !c.Continued {
+		e.Int64("result", c.Result)
+	}
+	if c.Errno != 0 {
+		e.Str("errno", c.errnoName())
+	}
+	if c.Rule != "" {
+		e.Str("rule", c.Rule)
+	}
+}
+
+func (h Hooks) apply(o *actors.Options) error {
+	if h.Trace != nil {
+		o.Hooks.Trace = func(r *syscalls.Record) { h.Trace(Call(*r)) }
+	}
+	if h.Exec != nil {
+		o.Hooks.Exec = func(ctx context.Context, r syscalls.ExecRequest) error { return h.Exec(ctx, ExecRequest(r)) }
+	}
+	if h.Connect != nil {
+		o.Hooks.Connect = func(ctx context.Context, r syscalls.ConnectRequest) error { return h.Connect(ctx, ConnectRequest(r)) }
+	}
+	return nil
+}
