@@ -169,7 +169,7 @@ func TestRuntimesSizeThemselves(t *testing.T) {
 	t.Run("go", func(t *testing.T) {
 		harness.Require(t, "go")
 		// Go goes no lower than 2 for a quota, so only a larger machine shows it.
-		expect(t, sb, `GODEBUG=schedtrace=1 go env GOOS 2>&1 | awk -F'[ =]' '/^SCHED/ { n = $4 } END { print (n <= 2) }'`, "1")
+		expect(t, sb, `GODEBUG=schedtrace=1 go env GOOS 2>&1 | awk -F'[ =]' '/^SCHED/ { n = $4 } END { print (n == 1 || n == 2) }'`, "1")
 	})
 }
 
