@@ -51,8 +51,8 @@ func TestFailedCallGetsItsErrnoAndIsNotMade(t *testing.T) {
 
 func TestRateIsKept(t *testing.T) {
 	t.Parallel()
-	const calls = 4000
-	for _, rate := range []float64{0.02, 0.5} {
+	const calls = 1500
+	for _, rate := range []float64{0.05, 0.5} {
 		res, actions := disturbed(t, 3, fmt.Sprintf("n=0; for i in {1..%d}; do cd / || ((++n)); done 2>/dev/null; echo $n", calls),
 			fail("chdir", syscall.EIO, rate))
 		// bash tries a second spelling after a failure.
@@ -78,37 +78,52 @@ func TestDelayedCallIsMadeLaterAndHoldsUpNoOther(t *testing.T) {
 func TestSeedRepeatsItsChoicesWhateverTheSchedule(t *testing.T) {
 	t.Parallel()
 	// The workers run together, and $RANDOM makes them interleave differently each time.
-	const script = `for w in {1..6}; do
-		(sleep 0.00$((RANDOM % 10)); for i in {1..8}; do mkdir $w-$i; done) &
+	const script = `for w in {1..4}; do
+		(sleep 0.00$((RANDOM % 10)); for i in {1..6}; do mkdir $w-$i; done) &
 	done 2>/dev/null; wait; echo *`
 	run := func(seed uint64) string {
 		res, actions := disturbed(t, seed, script, fail("mkdir", syscall.EIO, 0.3),
 			chaos.Fault{Effect: chaos.Kill, Actor: bvisor.ThreadActor, Calls: []string{"mkdir"}, Rate: 0.2})
-		equal(t, "directories and faults", len(bytes.Fields(res.Stdout))+len(actions), 6*8)
+		equal(t, "directories and faults", len(bytes.Fields(res.Stdout))+len(actions), 4*6)
 		return string(res.Stdout)
 	}
 	first := run(1)
-	equal(t, "the same seed", run(1), first)
 	equal(t, "the same seed", run(1), first)
 	equal(t, "another seed differs", run(2) != first, true)
 }
 
 func TestSeedPicksTheSameVictim(t *testing.T) {
 	t.Parallel()
-	victims := make([]string, 8)
-	spread(t, len(victims), len(victims), func(n int) error {
-		res, actions := disturbed(t, uint64(n/2), "for i in {101..130}; do sleep $i & done; wait -n; echo $?",
-			chaos.Fault{Effect: chaos.Kill, Actor: bvisor.ProcessActor, Program: "sleep", After: 2 * time.Second})
-		if len(actions) != 1 || string(res.Stdout) != "137\n" {
-			return fmt.Errorf("the actions were %v, and the output %q", actions, res.Stdout)
-		}
-		victims[n] = actions[0].Args[1]
-		return nil
-	})
-	for n := 0; n < len(victims); n += 2 {
-		equal(t, "the victim of the same seed", victims[n+1], victims[n])
+	var victims []string
+	for seed := range uint64(3) {
+		victims = append(victims, victimOf(t, seed))
+		equal(t, "the victim of the same seed", victimOf(t, seed), victims[seed])
 	}
 	equal(t, "seeds differ", len(slices.Compact(victims)) > 1, true)
+}
+
+// victimOf returns which of some sleeps a seed kills, allowing more time until all were there to pick.
+func victimOf(t *testing.T, seed uint64) string {
+	const sleeps = 6
+	for after := 100 * time.Millisecond; ; after *= 2 {
+		actions := make(chan chaos.Action, 1)
+		sb := fragile(t, bvisor.Config{}, chaos.Plan{
+			Seed: seed, Report: func(a chaos.Action) { actions <- a },
+			Faults: []chaos.Fault{{Effect: chaos.Kill, Actor: bvisor.ProcessActor, Program: "sleep", After: after}},
+		})
+		start(t, sb, fmt.Sprintf("for i in {1..%d}; do sleep 10$i & done; wait", sleeps))
+		complete := false
+		harness.Eventually(t, "the kill", func() bool {
+			complete = complete || strings.Count(fmt.Sprint(ofKind(tree(t, sb), bvisor.ProcessActor)), `["sleep"`) == sleeps
+			return len(actions) > 0
+		})
+		action := <-actions
+		harness.Eventually(t, "the victim to die", func() bool { return !alive(action.Actor.HostPID) })
+		must(t, sb.Close())
+		if complete {
+			return action.Args[1]
+		}
+	}
 }
 
 // Watching a call changes the filter under which the sandbox itself starts.

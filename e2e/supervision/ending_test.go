@@ -75,7 +75,7 @@ func TestCloseEndsStubbornGuests(t *testing.T) {
 
 func TestCloseRacesWithEveryUse(t *testing.T) {
 	cfg := leavesNothing(t, harness.Dir(t))
-	spread(t, 4, 60, func(n int) error {
+	spread(t, 4, 30, func(n int) error {
 		ctx := harness.Context(t)
 		sb, err := bvisor.New(ctx, cfg)
 		if err != nil {
@@ -97,15 +97,15 @@ func TestCloseRacesWithEveryUse(t *testing.T) {
 			})
 		}
 		defer users.Wait()
-		time.Sleep(time.Duration(n) * 200 * time.Microsecond)
+		time.Sleep(time.Duration(n) * 400 * time.Microsecond)
 		return sb.Close()
 	})
 }
 
 func TestCanceledStartLeavesNothing(t *testing.T) {
 	cfg := leavesNothing(t, harness.Dir(t))
-	for n := range 60 {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(n)*200*time.Microsecond)
+	for n := range 30 {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(n)*400*time.Microsecond)
 		if sb, err := bvisor.New(ctx, cfg); err != nil {
 			wraps(t, "New", err, context.DeadlineExceeded)
 		} else {

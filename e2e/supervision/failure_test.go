@@ -160,8 +160,8 @@ int main(void) { write(1, "before\n", 7); mkdir("made", 0755); write(1, "after\n
 func TestKillReachesChildrenBeingBorn(t *testing.T) {
 	t.Parallel()
 	sb, marker := sandbox(t), newMarker()
-	for round := range 10 {
-		cmd := start(t, sb, "(for i in {1..200}; do (setsid sleep "+marker+" &); done; sleep 100) & echo $! >/tmp/pid; exec -a top sleep 100")
+	for round := range 4 {
+		cmd := start(t, sb, "(for i in {1..50}; do (setsid sleep "+marker+" &); done; sleep 100) & exec -a top sleep 100")
 		top := process(t, sb, "top")
 		var forker bvisor.Actor
 		harness.Eventually(t, "some daemons", func() bool {

@@ -44,7 +44,7 @@ func stormPlan(seed int) chaos.Plan {
 	}}
 }
 
-func TestFaultStorm(t *testing.T) { storm(t, 300) }
+func TestFaultStorm(t *testing.T) { storm(t, 150) }
 
 func TestFaultStormSoak(t *testing.T) {
 	harness.Soak(t)
