@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // StorePrefix starts the name of every store. No such name is ever
@@ -15,6 +17,10 @@ import (
 const StorePrefix = ".bvisor-store-"
 
 func isStoreName(name string) bool { return strings.HasPrefix(name, StorePrefix) }
+
+// maxHostPath is the longest host path that is visible. The supervisor keeps the path of each open
+// host file, and in a shared path a guest can nest directories without end.
+const maxHostPath = 4 * unix.PathMax
 
 // The rules that hide a path, as reported to Options.Denied.
 const (
@@ -99,7 +105,7 @@ func (v *View) check(host string) access {
 
 // walk also returns where host ends in the caller's rules and in the built-in ones.
 func (v *View) walk(host string) (result access, own, builtin *rule) {
-	if strings.Contains(host, "/"+StorePrefix) {
+	if len(host) > maxHostPath || strings.Contains(host, "/"+StorePrefix) {
 		return access{}, nil, nil
 	}
 	own, builtin = &v.rules, builtinRules()

@@ -182,6 +182,18 @@ func TestRemovedFilesDoNotGrowTheEmbedder(t *testing.T) {
 	}
 }
 
+func TestNestingInASharedPathIsCapped(t *testing.T) {
+	runC(t, harness.New(t, bvisor.Config{Dir: harness.Dir(t), Share: []string{"."}}), `
+	static void run(char **arg) {
+		static char name[256];
+		int depth = 0;
+		memset(name, 'x', 255);
+		while (depth < 80 && mkdir(name, 0755) == 0) WORKS(chdir(name)), depth++;
+		CHECK(depth > 60 && depth < 80);
+		while (depth--) WORKS(chdir("..")), WORKS(rmdir(name));
+	}`)
+}
+
 // Unlocking the middle of a range makes two.
 func TestLockedRangesAreCapped(t *testing.T) {
 	runC(t, harness.New(t, bvisor.Config{}), `
