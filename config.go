@@ -3,6 +3,7 @@ package bvisor
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,6 +43,8 @@ type Config struct {
 	Share []string
 	// Strict hides everything but the system directories, Dir, Expose and Share.
 	Strict bool
+	// Import, if set, is an archive from Sandbox.Export. The sandbox starts with its changes.
+	Import io.Reader
 	// User is who the guests run as: a name, a uid or "uid:gid". Only root can choose.
 	User string
 

@@ -61,7 +61,10 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	if s.tree, err = actors.Start(ctx, options); err != nil {
 		return nil, err
 	}
-	if err := s.checkDir(); err != nil {
+	if err = s.importChanges(ctx, config.Import); err == nil {
+		err = s.checkDir()
+	}
+	if err != nil {
 		_ = s.Close() // the first error is the one that helps
 		return nil, err
 	}

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+)
+
+const standardStream = "-"
+
+// An outputFile is a file that a flag asks for. Where it leads is settled before the command runs, so
+// that a mistake costs no work and a guest in a shared directory cannot redirect it.
+type outputFile struct {
+	flag, name string
+	mode       os.FileMode
+
+	dir    *os.Root // for a regular file, which is replaced only when it is complete
+	base   string
+	stream *os.File // for anything else
+}
+
+func (o *outputFile) prepare() (err error) {
+	if o.name == standardStream {
+		o.stream = os.Stdout
+		return nil
+	}
+	name := o.name
+	if info, missing := os.Stat(name); missing == nil && (!info.Mode().IsRegular() || strings.HasPrefix(name, "/dev/") && !strings.HasPrefix(name, "/dev/shm/")) {
+		o.stream, err = os.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+		return o.failure(err)
+	}
+	// A symlink there is replaced and not followed: an earlier --apply may have written it.
+	dir, base := filepath.Split(name)
+	if dir += "."; base == "" {
+		return o.failure(syscall.EISDIR)
+	}
+	if o.dir, err = os.OpenRoot(dir); err == nil {
+		o.base, err = base, unix.Faccessat(unix.AT_FDCWD, dir, unix.W_OK, unix.AT_EACCESS)
+	}
+	return o.failure(err)
+}
+
+func (o *outputFile) failure(err error) error {
+	var path *os.PathError
+	if errors.As(err, &path) {
+		err = path.Err
+	}
+	if err != nil {
+		return fmt.Errorf("--%s: cannot write %q: %w", o.flag, o.name, err)
+	}
+	return nil
+}
+
+func (o *outputFile) onTerminal() bool { return o.stream != nil && term.IsTerminal(int(o.stream.Fd())) }
+
+// write fills the file, if the flag was given.
+func (o *outputFile) write(fill func(io.Writer) error) error {
+	switch {
+	case o.name == "":
+		return nil
+	case o.stream != nil:
+		if err := fill(o.stream); !errors.Is(err, syscall.EPIPE) { // as in "| head"
+			return o.failure(err)
+		}
+		return nil
+	}
+	temporary := ".bvisor-" + rand.Text()
+	file, err := o.dir.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, o.mode)
+	if err != nil {
+		return o.failure(err)
+	}
+	if err = errors.Join(fill(file), file.Sync(), file.Close()); err == nil {
+		err = o.dir.Rename(temporary, o.base)
+	}
+	if err != nil {
+		_ = o.dir.Remove(temporary)
+	}
+	return o.failure(err)
+}
+
+// inertJSON escapes the characters that JSON allows and a terminal would act on.
+func inertJSON(text string) string {
+	var inert strings.Builder
+	for _, r := range text {
+		if r == '\n' || strconv.IsPrint(r) {
+			inert.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&inert, `\u%04x`, unit)
+		}
+	}
+	return inert.String()
+}
+
+// patchDisplay shows a patch to a person: in colour, without binary data, and with nothing that
+// could drive the terminal or hide a line.
+type patchDisplay struct {
+	out              *bufio.Writer
+	colour           bool
+	partial          []byte
+	inHunk, inBinary bool
+}
+
+func newPatchDisplay(w io.Writer, colour bool) *patchDisplay {
+	return &patchDisplay{out: bufio.NewWriter(w), colour: colour}
+}
+
+func (d *patchDisplay) Write(p []byte) (int, error) {
+	for piece := range bytes.Lines(p) {
+		if d.partial = append(d.partial, piece...); bytes.HasSuffix(piece, []byte{'\n'}) {
+			if err := d.show(string(d.partial[:len(d.partial)-1])); err != nil {
+				return 0, err
+			}
+			d.partial = d.partial[:0]
+		}
+	}
+	return len(p), nil
+}
+
+func (d *patchDisplay) show(line string) error {
+	const bold, red, green, cyan = "1", "31", "32", "36"
+	style := ""
+	switch {
+	case strings.HasPrefix(line, "diff --git "):
+		d.inHunk, d.inBinary, style = false, false, bold
+	case d.inBinary:
+		return nil
+	case line == "GIT binary patch":
+		d.inBinary, line = true, "Binary or very large files differ"
+	case strings.HasPrefix(line, "@@"):
+		d.inHunk, style = true, cyan
+	case !d.inHunk:
+		style = bold
+	case strings.HasPrefix(line, "-"):
+		style = red
+	case strings.HasPrefix(line, "+"):
+		style = green
+	}
+	if line = inertText(line); d.colour && style != "" {
+		line = "\x1b[" + style + "m" + line + "\x1b[m"
+	}
+	_, err := d.out.WriteString(line + "\n")
+	return err
+}
+
+func inertText(line string) string {
+	var inert strings.Builder
+	for len(line) > 0 {
+		r, size := utf8.DecodeRuneInString(line)
+		if r == '\t' || r != utf8.RuneError && strconv.IsPrint(r) {
+			inert.WriteRune(r)
+		} else {
+			inert.WriteString(strings.Trim(strconv.Quote(line[:size]), `"`))
+		}
+		line = line[size:]
+	}
+	return inert.String()
+}

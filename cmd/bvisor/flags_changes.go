@@ -1,0 +1,179 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/bvisor/bvisor"
+)
+
+// maxSkipsShown keeps a guest from flooding the terminal.
+const maxSkipsShown = 10
+
+type changeFlags struct {
+	list, diff, archive outputFile
+	from                string
+	apply, hooks        bool
+}
+
+func init() {
+	addFlags("Changes", func(flags *pflag.FlagSet) hooks {
+		c := &changeFlags{list: outputFile{flag: "changes", mode: 0o666}, diff: outputFile{flag: "diff", mode: 0o666}, archive: outputFile{flag: "export", mode: 0o600}}
+		flags.StringVar(&c.list.name, "changes", "", "list what the command changed in `FILE`, as JSON")
+		flags.StringVar(&c.diff.name, "diff", "", "print the changes in the working directory as a patch, or write it to `FILE`")
+		flags.Lookup("diff").NoOptDefVal = standardStream
+		flags.StringVar(&c.archive.name, "export", "", "save the changes in the tar archive `FILE`")
+		flags.StringVar(&c.from, "import", "", "start with the changes that --export saved in `FILE`")
+		flags.BoolVar(&c.apply, "apply", false, "if the command succeeds, write its changes in the working directory to the host")
+		flags.BoolVar(&c.hooks, "apply-hooks", false, "--apply, including what would run code later, such as .git/hooks")
+		return hooks{
+			configure: func(cfg *bvisor.Config) error { return c.configure(cfg, flags) },
+			conclude:  c.conclude,
+		}
+	})
+}
+
+func (c *changeFlags) configure(cfg *bvisor.Config, flags *pflag.FlagSet) error {
+	for _, name := range []string{"changes", "diff", "export", "import"} {
+		if flag := flags.Lookup(name); flag.Changed && flag.Value.String() == "" {
+			return fmt.Errorf("--%s was given an empty name; name a file", name)
+		}
+	}
+	c.apply = c.apply || c.hooks
+	taken := map[string]string{}
+	for _, o := range []*outputFile{&c.list, &c.diff, &c.archive} {
+		if o.name == "" {
+			continue
+		}
+		if other := taken[filepath.Clean(o.name)]; other != "" {
+			return fmt.Errorf("--%s and --%s would both write to %q; give each its own file", other, o.flag, o.name)
+		}
+		taken[filepath.Clean(o.name)] = o.flag
+		if err := o.prepare(); err != nil {
+			return err
+		}
+	}
+	if c.archive.onTerminal() {
+		return errors.New("--export would write an archive to the terminal; name a file")
+	}
+	if c.from == standardStream {
+		return errors.New("--import cannot read standard input, which is the command's; name a file or a pipe, as in --import <(zcat a.tgz)")
+	}
+	if c.from != "" {
+		file, err := os.Open(c.from) // open until the process ends
+		if err != nil {
+			return fmt.Errorf("--import: cannot read %q: %w", c.from, errors.Unwrap(err))
+		}
+		cfg.Import = file
+	}
+	return nil
+}
+
+func (c *changeFlags) conclude(ctx context.Context, sb *bvisor.Sandbox, result *bvisor.Result) error {
+	if c.list.name == "" && c.diff.name == "" && c.archive.name == "" && !c.apply {
+		return nil
+	}
+	ctx, stop := signal.NotifyContext(ctx, heeded(requestsToEnd)...)
+	defer stop()
+	// Otherwise a background process could change what is applied after it has been shown.
+	if err := sb.KillAll(ctx); err != nil {
+		return fmt.Errorf("cannot look at the changes: %w", err)
+	}
+	unsaved := c.archive.write(func(w io.Writer) error { return sb.Export(ctx, w) })
+	err := errors.Join(unsaved,
+		c.list.write(func(w io.Writer) error { return writeChanges(ctx, w, sb) }),
+		c.diff.write(func(w io.Writer) error { return c.writeDiff(ctx, w, sb) }))
+	switch {
+	case !c.apply:
+		return err
+	case result.ExitCode != 0 || result.Reason != bvisor.Exited:
+		notef("the command failed, so its changes were not applied")
+		return err
+	case err != nil:
+		err = fmt.Errorf("%w; nothing was applied", err)
+	default:
+		err = c.applyChanges(ctx, sb)
+	}
+	if err != nil && ctx.Err() == nil && (c.archive.name == "" || unsaved != nil) {
+		err = fmt.Errorf("%w; %s", err, rescue(ctx, sb))
+	}
+	return err
+}
+
+// heeded leaves out the signals that this process was told to ignore, as under nohup.
+func heeded(signals []os.Signal) (rest []os.Signal) {
+	for _, sig := range signals {
+		if !signal.Ignored(sig) {
+			rest = append(rest, sig)
+		}
+	}
+	return rest
+}
+
+func writeChanges(ctx context.Context, w io.Writer, sb *bvisor.Sandbox) error {
+	list, err := sb.Changes(ctx)
+	if err != nil {
+		return err
+	}
+	var text strings.Builder
+	if err := printJSON(&text, list); err != nil {
+		return err
+	}
+	_, err = io.WriteString(w, inertJSON(text.String()))
+	return err
+}
+
+func (c *changeFlags) writeDiff(ctx context.Context, w io.Writer, sb *bvisor.Sandbox) error {
+	if !c.diff.onTerminal() {
+		return sb.Diff(ctx, w, ".")
+	}
+	shown := newPatchDisplay(w, os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
+	return errors.Join(sb.Diff(ctx, shown, "."), shown.out.Flush())
+}
+
+var skipReasons = map[string]string{
+	"hook":    "it could make git run code on the host; allow that with --apply-hooks",
+	"hidden":  "it is, or holds, a path that is hidden from the sandbox",
+	"special": "FIFOs, sockets and devices are never written",
+}
+
+func (c *changeFlags) applyChanges(ctx context.Context, sb *bvisor.Sandbox) error {
+	result, err := sb.Apply(ctx, bvisor.ApplyOptions{Hooks: c.hooks})
+	if err != nil {
+		return err
+	}
+	var shown []bvisor.SkippedChange
+	for _, s := range result.Skipped {
+		if last := len(shown) - 1; last < 0 || !strings.HasPrefix(s.Change.Path, shown[last].Change.Path+"/") || s.Change.Kind == bvisor.Deleted {
+			shown = append(shown, s)
+		}
+	}
+	for _, s := range shown[:min(len(shown), maxSkipsShown)] {
+		notef("not applied: %q (%s): %s", s.Change.Path, s.Change.Kind, cmp.Or(skipReasons[s.Reason], s.Reason))
+	}
+	if len(shown) > maxSkipsShown {
+		notef("not applied: %d more", len(shown)-maxSkipsShown)
+	}
+	return nil
+}
+
+// rescue saves the work that could not be applied, since the sandbox is about to go, and says where.
+func rescue(ctx context.Context, sb *bvisor.Sandbox) string {
+	file, err := os.CreateTemp("", "bvisor-changes-*.tar")
+	if err == nil {
+		if err = errors.Join(sb.Export(ctx, file, "."), file.Close()); err == nil {
+			return fmt.Sprintf("the changes are saved: see them with \"bvisor --import %s --diff true\"", file.Name())
+		}
+		_ = os.Remove(file.Name())
+	}
+	return fmt.Sprintf("the changes could not be saved either: %v", err)
+}

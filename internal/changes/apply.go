@@ -1,0 +1,248 @@
+package changes
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// Outcome is what Apply did.
+type Outcome struct {
+	Applied []vfs.Change
+	Skipped []Skipped
+	// Conflicts, if any, are why nothing was applied.
+	Conflicts []string
+}
+
+// Skipped is a change that stays in the sandbox.
+type Skipped struct {
+	vfs.Change
+	Reason string
+}
+
+// Apply writes the changes at and below roots to the host, and has the sandbox let go of them.
+// No guest may be running.
+//
+// It works in three stages. The first writes every new file under a temporary name. The second
+// swaps them in, and is undone if it fails. The third needs no space: it deletes.
+func Apply(ctx context.Context, s *vfs.Survey, roots []string, allowHooks bool) (*Outcome, error) {
+	borrowers := s.Borrowers(roots)
+	all, err := s.Changes(ctx, slices.Concat(roots, borrowers), roots)
+	if err != nil {
+		return nil, err
+	}
+	var inside, outside []vfs.Change
+	for _, c := range all {
+		if vfs.Within(c.Path, roots...) || slices.ContainsFunc(roots, func(root string) bool { return c.Old == nil && vfs.Within(root, c.Path) }) {
+			inside = append(inside, c)
+		} else {
+			outside = append(outside, c)
+		}
+	}
+	a := &applier{ctx: ctx, survey: s, plan: newPlan(inside, allowHooks), prefix: stagePrefix + rand.Text()[:12] + "-"}
+	if paths := a.conflicts(); len(paths) > 0 {
+		return &Outcome{Conflicts: paths}, nil
+	}
+	outcome := new(Outcome)
+	var kept []vfs.Change
+	for _, step := range a.skipped {
+		if kept = append(kept, *step.Change); step.Kind >= vfs.Added {
+			outcome.Skipped = append(outcome.Skipped, Skipped{*step.Change, step.skip})
+		}
+	}
+	secured, err := secure(s, slices.Concat(kept, outside), roots)
+	if err != nil {
+		return nil, err
+	}
+	if conflicts, err := a.run(); err != nil || len(conflicts) > 0 {
+		return &Outcome{Conflicts: conflicts}, err
+	}
+	for _, step := range a.steps {
+		if step.Kind >= vfs.Added {
+			outcome.Applied = append(outcome.Applied, *step.Change)
+		}
+	}
+	if err := s.Rebase(roots, kept, secured); err != nil {
+		return outcome, fmt.Errorf("the host has every change, but the sandbox cannot go on from them: %w", err)
+	}
+	return outcome, nil
+}
+
+// secure gives the sandbox its own copy of what it has moved out of roots, or to a place that is
+// not applied. The host is about to lose those.
+func secure(s *vfs.Survey, staying []vfs.Change, roots []string) (secured []string, err error) {
+	for _, c := range staying {
+		if c.New == nil || c.New.Source == c.Path || c.New.Source == "" || !vfs.Within(c.New.Source, roots...) {
+			continue
+		}
+		if err := s.Secure(c.Path); err != nil {
+			return nil, fmt.Errorf("keep a copy of %q, which was %q, in the sandbox: %w; nothing was written", c.Path, c.New.Source, err)
+		}
+		secured = append(secured, c.Path)
+	}
+	return secured, nil
+}
+
+type applier struct {
+	*plan
+	ctx    context.Context
+	survey *vfs.Survey
+	prefix string // of temporary names
+	serial int
+	// unlocked has every directory that is written in, with the mode to give back, if any.
+	unlocked map[string]uint32
+}
+
+func (a *applier) run() (conflicts []string, err error) {
+	a.unlocked = map[string]uint32{}
+	err = a.stage()
+	if err == nil {
+		conflicts = a.conflicts() // staging takes time
+	}
+	if err == nil && len(conflicts) == 0 {
+		conflicts, err = a.swapAll()
+	}
+	if err != nil || len(conflicts) > 0 {
+		if left := errors.Join(a.unstage(), a.relock()); left != nil || errors.Is(err, errNotUndone) {
+			return nil, errors.Join(err, left)
+		}
+		if err != nil {
+			err = fmt.Errorf("%w; nothing was written", err)
+		}
+		return conflicts, err
+	}
+	if err := a.finish(); err != nil {
+		return nil, fmt.Errorf("%w; the other changes were written", err)
+	}
+	return nil, nil
+}
+
+// swaps reports whether a step is done by the second stage.
+func (s *step) swaps() bool { return s.staged != "" && !s.nested && !s.removesDir() }
+
+var errNotUndone = errors.New("cannot put back")
+
+func (a *applier) swapAll() (conflicts []string, err error) {
+	for i, s := range a.steps {
+		if !s.swaps() {
+			continue
+		}
+		done := i
+		switch err = swap(s, s.Old != nil); {
+		case errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOENT):
+			conflicts, err = []string{s.Path}, nil
+		case err != nil:
+			err = fmt.Errorf("replace %q: %w", s.Path, err)
+		case s.Old != nil && !isAsListed(s.staged, s.Old):
+			conflicts, done = []string{s.Path}, i+1
+		default:
+			continue
+		}
+		for _, s := range slices.Backward(a.steps[:done]) {
+			if !s.swaps() {
+				continue
+			}
+			if failure := unswap(s); failure != nil {
+				err = errors.Join(err, fmt.Errorf("%w %q, whose old version is %q: %w", errNotUndone, s.Path, s.staged, failure))
+				s.staged = ""
+			}
+		}
+		return conflicts, err
+	}
+	return nil, nil
+}
+
+// swap puts what is staged in place. What it replaces takes the temporary name.
+func swap(s *step, replaces bool) error {
+	return inParent(s.Path, func(dir int, name string) error {
+		temporary, flag := path.Base(s.staged), uint(unix.RENAME_NOREPLACE)
+		if replaces {
+			flag = unix.RENAME_EXCHANGE
+		}
+		err := unix.Renameat2(dir, temporary, dir, name, flag)
+		switch {
+		case err != unix.EINVAL && err != unix.ENOSYS:
+			return err
+		case !replaces:
+			return unix.Renameat(dir, temporary, dir, name)
+		}
+		return exchangeByHand(dir, temporary, name)
+	})
+}
+
+// exchangeByHand serves filesystems, such as NFS, that take no flags for a rename.
+func exchangeByHand(dir int, temporary, name string) error {
+	aside := temporary + "-old"
+	// With a link the name is never missing. That does not work for a directory, or on FAT.
+	if unix.Linkat(dir, name, dir, aside, 0) == nil {
+		if unix.Renameat(dir, temporary, dir, name) == nil {
+			return unix.Renameat(dir, aside, dir, temporary)
+		}
+		_ = unix.Unlinkat(dir, aside, 0)
+	}
+	if err := unix.Renameat(dir, name, dir, aside); err != nil {
+		return err
+	}
+	if err := unix.Renameat(dir, temporary, dir, name); err != nil {
+		return errors.Join(err, unix.Renameat(dir, aside, dir, name))
+	}
+	return unix.Renameat(dir, aside, dir, temporary)
+}
+
+func unswap(s *step) error {
+	if s.Old != nil {
+		return swap(s, true)
+	}
+	return inParent(s.Path, func(dir int, name string) error { return unix.Renameat(dir, name, dir, path.Base(s.staged)) })
+}
+
+// finish deletes, and gives directories their attributes. It does all that it can.
+func (a *applier) finish() error {
+	var first error
+	failed := 0
+	note := func(verb string, s *step, err error) {
+		if err != nil {
+			if failed++; first == nil {
+				first = fmt.Errorf("%s %q: %w", verb, s.Path, err)
+			}
+		}
+	}
+	for _, s := range slices.Backward(a.steps) {
+		switch {
+		case s.swaps() && s.Old != nil:
+			note("remove the old version of", s, remove(s.staged, false))
+		case s.New == nil || s.removesDir():
+			err := errors.New("the host has just changed it")
+			if isAsListed(s.Path, s.Old) {
+				err = remove(s.Path, s.Old.IsDir())
+			}
+			if err == nil {
+				delete(a.unlocked, s.Path)
+			}
+			if err == nil && s.New != nil {
+				err = swap(s, false)
+			}
+			if err != nil && s.New != nil {
+				err = fmt.Errorf("%w (its new version is %q)", err, s.staged)
+			}
+			note("remove", s, err)
+		}
+	}
+	unrestored := a.relock()
+	for _, s := range slices.Backward(a.steps) {
+		if s.New.IsDir() {
+			note("set the attributes of", s, finishDir(s))
+		}
+	}
+	if failed > 1 {
+		first = fmt.Errorf("%w, and %d more", first, failed-1)
+	}
+	return errors.Join(first, unrestored)
+}

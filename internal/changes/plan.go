@@ -1,0 +1,144 @@
+package changes
+
+import (
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// Why a change is not applied.
+const (
+	SkipHook    = "hook"
+	SkipHidden  = "hidden"
+	SkipSpecial = "special"
+)
+
+// step is one change to make on the host.
+type step struct {
+	*vfs.Change
+	skip string
+	// staged is the host path at which New waits. It is inside a new directory if nested.
+	staged string
+	nested bool
+}
+
+func (s *step) removesDir() bool { return s.Old.IsDir() && !s.New.IsDir() }
+func (s *step) makesDir() bool   { return s.New.IsDir() && !s.Old.IsDir() }
+
+// relinks reports whether a file that reads the same has gained or lost hard links.
+func relinks(c *vfs.Change) bool {
+	return c.Kind == vfs.Touched && !c.Conflict && c.Old.ID != c.New.ID && (hasLinks(c.Old) || hasLinks(c.New))
+}
+
+// plan says what is to be done, and what not. Directories come before their entries.
+type plan struct {
+	steps, skipped []*step
+	// anchors are host files that stay as they are, and may get more names.
+	anchors map[vfs.ID]string
+}
+
+func newPlan(changes []vfs.Change, allowHooks bool) *plan {
+	p := &plan{anchors: map[vfs.ID]string{}}
+	byPath := map[string]*step{}
+	for i := range changes {
+		if c := &changes[i]; c.Kind >= vfs.Added || relinks(c) {
+			byPath[c.Path] = &step{Change: c}
+			p.steps = append(p.steps, byPath[c.Path])
+		}
+	}
+	runsCode := func(*vfs.Change) bool { return false }
+	if !allowHooks {
+		runsCode = newHookGuard(p.steps).runsCode
+	}
+	for i := range changes {
+		c := &changes[i]
+		s := byPath[c.Path]
+		switch kind := c.New.Kind(); {
+		case s == nil:
+			if hasLinks(c.New) && !c.Conflict && c.Old.ID == c.New.ID && c.Old.Mode&privilegeBits == 0 && !runsCode(c) {
+				p.anchors[c.New.ID] = c.Path
+			}
+		case c.Hidden || s.removesDir() && holdsMore(c.Path, byPath):
+			s.skip = SkipHidden
+		case kind != 0 && kind != unix.S_IFREG && kind != unix.S_IFDIR && kind != unix.S_IFLNK:
+			s.skip = SkipSpecial
+		case runsCode(c):
+			s.skip = SkipHook
+		}
+	}
+	spreadSkips(p.steps, byPath)
+	for _, s := range p.steps {
+		if s.skip != "" {
+			p.skipped = append(p.skipped, s)
+		}
+	}
+	p.steps = slices.DeleteFunc(p.steps, func(s *step) bool { return s.skip != "" })
+	return p
+}
+
+// holdsMore reports whether a host directory has entries that the guests did not see.
+func holdsMore(dir string, byPath map[string]*step) bool {
+	fd, err := openDir(dir)
+	if err != nil {
+		return false // staging says why
+	}
+	defer closeFD(fd)
+	entries, _ := os.ReadDir(fdPath(fd))
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return byPath[path.Join(dir, entry.Name())] == nil })
+}
+
+// spreadSkips also skips what cannot or must not be done without a step that is skipped.
+func spreadSkips(steps []*step, byPath map[string]*step) {
+	for _, s := range steps {
+		if above := byPath[path.Dir(s.Path)]; s.skip == "" && above != nil && above.makesDir() {
+			s.skip = above.skip
+		}
+	}
+	for _, s := range steps {
+		// Half of a rename would lose the file.
+		if s.skip != "" && s.New != nil && !s.New.IsDir() {
+			if source := byPath[s.New.Source]; source != nil && source.skip == "" && source.Kind == vfs.Deleted {
+				source.skip = s.skip
+			}
+		}
+	}
+	for _, s := range slices.Backward(steps) {
+		if above := byPath[path.Dir(s.Path)]; s.skip != "" && above != nil && above.skip == "" && above.removesDir() {
+			above.skip = s.skip
+		}
+	}
+}
+
+// conflicts returns the paths at which the host is not as the sandbox found it.
+func (p *plan) conflicts() (paths []string) {
+	creates := map[string]bool{}
+	for _, s := range p.steps {
+		creates[s.Path] = s.makesDir()
+		if s.Conflict || !creates[path.Dir(s.Path)] && !isAsListed(s.Path, s.Old) {
+			paths = append(paths, s.Path)
+		}
+	}
+	return paths
+}
+
+// isAsListed reports whether the host still has o, which may be nil, at a path.
+func isAsListed(name string, o *vfs.Object) bool {
+	fd, err := vfs.OpenHost(name)
+	if err != nil {
+		// If it cannot be looked at, it cannot be written either, and that error says more.
+		return o == nil && err == unix.ENOENT || err == unix.EACCES
+	}
+	defer closeFD(fd)
+	var st unix.Stat_t
+	if o == nil || unix.Fstat(fd, &st) != nil {
+		return false
+	}
+	if o.IsDir() {
+		return st.Mode&unix.S_IFMT == unix.S_IFDIR
+	}
+	return st.Mode == o.Mode && st.Ino == o.ID.Ino && st.Size == o.Size && st.Mtim == o.Mtime
+}
