@@ -39,5 +39,7 @@ lint:
 settings:
 	@$(GO) run ./e2e/harness/cmd/as
 
+-include sdk/*/rules.mk
+
 clean:
 	rm -rf bin dist

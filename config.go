@@ -26,6 +26,8 @@ type Config struct {
 	Env []string
 	// InheritEnv passes on the caller's whole environment, with any secrets in it.
 	InheritEnv bool
+	// Environ is taken for the caller's environment, in place of os.Environ(), unless it is nil.
+	Environ []string
 
 	// Timeout is how long each command may run. Zero is no limit.
 	Timeout time.Duration
@@ -124,7 +126,10 @@ func (c *Config) chooseLayers(o *actors.Options) error {
 }
 
 func (c *Config) choosePaths(o *actors.Options) (err error) {
-	home := callerHome()
+	if c.Environ == nil {
+		c.Environ = os.Environ()
+	}
+	home := c.home()
 	if c.Dir = expandHome(c.Dir, home); !filepath.IsAbs(c.Dir) {
 		cwd, err := os.Getwd()
 		if err != nil {
@@ -134,7 +139,7 @@ func (c *Config) choosePaths(o *actors.Options) (err error) {
 	}
 	c.Dir = filepath.Clean(c.Dir)
 	p := &o.Policy
-	p.Dir, p.Strict, p.Homes = c.Dir, c.Strict, callerHomes()
+	p.Dir, p.Strict, p.Homes = c.Dir, c.Strict, c.homes()
 	for to, from := range map[*[]string][]string{&p.Hide: c.Hide, &p.Expose: c.Expose, &p.Share: c.Share} {
 		for _, path := range from {
 			if path == "" || strings.ContainsRune(path, 0) {

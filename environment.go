@@ -2,7 +2,6 @@ package bvisor
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 )
@@ -18,10 +17,10 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 // baseEnvironment returns what every command of a sandbox starts with.
 func baseEnvironment(c *Config, id identity) ([]string, error) {
 	env := []string{"PATH=" + defaultPath}
-	if home := callerHome(); home != "" {
+	if home := c.home(); home != "" {
 		env = append(env, "HOME="+home)
 	}
-	for _, entry := range os.Environ() {
+	for _, entry := range c.Environ {
 		name, _, valid := strings.Cut(entry, "=")
 		if valid && name != "" && name != "PWD" && (c.InheritEnv || slices.Contains(passedVariables, name) || strings.HasPrefix(name, "LC_")) {
 			env = append(env, entry)

@@ -91,6 +91,54 @@ func (s *Sandbox) WriteFile(name string, data []byte, perm fs.FileMode) error {
 	return errors.Join(err, file.Close())
 }
 
+// ReadDir returns a directory's entries in order of name.
+func (s *Sandbox) ReadDir(name string) ([]fs.DirEntry, error) {
+	dir, err := s.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = dir.Close() }()
+	return dir.ReadDir(-1)
+}
+
+// Stat describes a file.
+func (s *Sandbox) Stat(name string) (fs.FileInfo, error) { return s.stat("stat", name, true) }
+
+// Lstat is Stat, but describes a symlink itself.
+func (s *Sandbox) Lstat(name string) (fs.FileInfo, error) { return s.stat("lstat", name, false) }
+
+func (s *Sandbox) stat(op, name string, follow bool) (fs.FileInfo, error) {
+	info := fileInfo{name: path.Base(name)}
+	err := s.inspect(op, name, follow, func(files *vfs.FS, n vfs.Node) (errno unix.Errno) {
+		info.st, errno = files.Stat(n)
+		return errno
+	})
+	if err != nil {
+		return nil, err
+	}
+	return info, nil
+}
+
+// Readlink returns a symlink's text.
+func (s *Sandbox) Readlink(name string) (target string, err error) {
+	err = s.inspect("readlink", name, false, func(files *vfs.FS, n vfs.Node) (errno unix.Errno) {
+		target, errno = files.Readlink(n)
+		return errno
+	})
+	return target, err
+}
+
+func (s *Sandbox) inspect(op, name string, follow bool, act func(*vfs.FS, vfs.Node) unix.Errno) error {
+	return s.at(op, name, func(files *vfs.FS, p vfs.Path) unix.Errno {
+		p.Follow = follow
+		n, errno := files.Lookup(p)
+		if errno != 0 {
+			return errno
+		}
+		return act(files, n)
+	})
+}
+
 // MkdirAll makes a directory and any that are missing above it.
 func (s *Sandbox) MkdirAll(name string, perm fs.FileMode) error {
 	return s.at("mkdir", name, func(files *vfs.FS, p vfs.Path) unix.Errno {

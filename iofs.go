@@ -42,51 +42,15 @@ func (v view) Open(name string) (fs.File, error) {
 func (v view) ReadFile(name string) ([]byte, error) { return within("open", name, v.sandbox.ReadFile) }
 
 func (v view) ReadDir(name string) ([]fs.DirEntry, error) {
-	return within("open", name, func(absolute string) ([]fs.DirEntry, error) {
-		dir, err := v.sandbox.Open(absolute)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = dir.Close() }()
-		return dir.ReadDir(-1)
-	})
+	return within("open", name, v.sandbox.ReadDir)
 }
 
-func (v view) Stat(name string) (fs.FileInfo, error)  { return v.stat("stat", name, true) }
-func (v view) Lstat(name string) (fs.FileInfo, error) { return v.stat("lstat", name, false) }
+func (v view) Stat(name string) (fs.FileInfo, error) { return within("stat", name, v.sandbox.Stat) }
 
-func (v view) stat(op, name string, follow bool) (fs.FileInfo, error) {
-	info := fileInfo{name: path.Base(name)}
-	err := v.inspect(op, name, follow, func(files *vfs.FS, n vfs.Node) (errno unix.Errno) {
-		info.st, errno = files.Stat(n)
-		return errno
-	})
-	if err != nil {
-		return nil, err
-	}
-	return info, nil
-}
+func (v view) Lstat(name string) (fs.FileInfo, error) { return within("lstat", name, v.sandbox.Lstat) }
 
-func (v view) ReadLink(name string) (target string, err error) {
-	err = v.inspect("readlink", name, false, func(files *vfs.FS, n vfs.Node) (errno unix.Errno) {
-		target, errno = files.Readlink(n)
-		return errno
-	})
-	return target, err
-}
-
-func (v view) inspect(op, name string, follow bool, act func(*vfs.FS, vfs.Node) unix.Errno) error {
-	_, err := within(op, name, func(absolute string) (any, error) {
-		return nil, v.sandbox.at(op, absolute, func(files *vfs.FS, p vfs.Path) unix.Errno {
-			p.Follow = follow
-			n, errno := files.Lookup(p)
-			if errno != 0 {
-				return errno
-			}
-			return act(files, n)
-		})
-	})
-	return err
+func (v view) ReadLink(name string) (string, error) {
+	return within("readlink", name, v.sandbox.Readlink)
 }
 
 type dirEntry struct {

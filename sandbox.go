@@ -2,9 +2,9 @@ package bvisor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -102,19 +102,27 @@ func (s *Sandbox) Close() error {
 // the script started is killed, and Bash returns the result so far along with ctx's error. The same
 // goes if the sandbox ends. Processes left in the background live on; their later output is discarded.
 func (s *Sandbox) Bash(ctx context.Context, script string) (*Result, error) {
-	var cmd *Cmd
-	var err error
-	for _, shell := range []string{"/bin/bash", "bash", "/bin/sh"} {
-		cmd = s.Command(ctx, shell, scriptArguments(script)...)
-		if _, err = cmd.Output(); !errors.Is(err, ErrNotFound) {
-			break
-		}
-	}
+	cmd := s.Shell(ctx, script)
+	_, err := cmd.Output()
 	if cmd.Result == nil {
 		return nil, err
 	}
 	return cmd.Result, cmd.interruption
 }
+
+// Shell prepares the command that Bash runs, for when its streams or settings are wanted.
+func (s *Sandbox) Shell(ctx context.Context, script string) *Cmd {
+	return s.Command(ctx, hostShell(), scriptArguments(script)...)
+}
+
+var hostShell = sync.OnceValue(func() string {
+	for _, name := range []string{"/bin/bash", "bash"} {
+		if found, err := exec.LookPath(name); err == nil {
+			return found
+		}
+	}
+	return "/bin/sh"
+})
 
 // maxArgument is the longest argument that Linux passes to a program.
 const maxArgument = 128<<10 - 1

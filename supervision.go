@@ -15,6 +15,7 @@ func init() {
 		return start(ctx, config.(Config), watched)
 	}
 	hooks.Tree = func(sandbox any) *actors.Sandbox { return sandbox.(*Sandbox).tree }
+	hooks.MaxOutput = func(sandbox any) int { return sandbox.(*Sandbox).maxOutput }
 	hooks.Actor = func(info actors.Info) any { return newActor(info) }
 }
 

@@ -15,18 +15,18 @@ import (
 	"github.com/bvisor/bvisor/vfs"
 )
 
-// callerHomes returns the directories that count as the caller's home: $HOME, and the one that
-// the user database gives.
-func callerHomes() []string {
-	homes := []string{os.Getenv("HOME")}
+// homes returns the directories that count as the caller's home: $HOME, and the one that the user
+// database gives.
+func (c *Config) homes() []string {
+	homes := []string{lookUpVariable(c.Environ, "HOME"), os.Getenv("HOME")}
 	if u, err := user.Current(); err == nil {
 		homes = append(homes, u.HomeDir)
 	}
 	return slices.Compact(slices.DeleteFunc(homes, func(home string) bool { return !filepath.IsAbs(home) }))
 }
 
-func callerHome() string {
-	if homes := callerHomes(); len(homes) > 0 {
+func (c *Config) home() string {
+	if homes := c.homes(); len(homes) > 0 {
 		return homes[0]
 	}
 	return ""

@@ -21,6 +21,8 @@ type hooks struct {
 	create func(context.Context, bvisor.Config) (*bvisor.Sandbox, error)
 	// started runs once the sandbox exists, before the command starts.
 	started func(context.Context, *bvisor.Sandbox) error
+	// occupy uses the sandbox in place of a command, until it returns.
+	occupy func(context.Context, *bvisor.Sandbox, *bvisor.Config) error
 	// finished runs after the command, with the terminal restored and the
 	// sandbox still open. It reports with notef.
 	finished func(*bvisor.Result)

@@ -24,7 +24,11 @@ func init() {
 func run(ctx context.Context, argv []string, all []hooks) (err error) {
 	var cfg bvisor.Config
 	create := bvisor.New
+	var occupy func(context.Context, *bvisor.Sandbox, *bvisor.Config) error
 	for _, h := range all {
+		if h.occupy != nil {
+			occupy = h.occupy
+		}
 		if h.create != nil {
 			create = h.create
 		}
@@ -36,7 +40,10 @@ func run(ctx context.Context, argv []string, all []hooks) (err error) {
 	}
 
 	// From here on a signal waits for the command, so nothing is left behind.
-	signals := catchSignals()
+	var signals *relay
+	if occupy == nil {
+		signals = catchSignals()
+	}
 	sb, err := create(ctx, cfg)
 	if err != nil {
 		return err
@@ -54,7 +61,12 @@ func run(ctx context.Context, argv []string, all []hooks) (err error) {
 		}
 	}
 
-	result, err := execute(ctx, sb, argv, signals)
+	result := &bvisor.Result{Reason: bvisor.Exited}
+	if occupy != nil {
+		err = occupy(ctx, sb, &cfg)
+	} else {
+		result, err = execute(ctx, sb, argv, signals)
+	}
 	if result != nil {
 		for _, h := range all {
 			if h.finished != nil {

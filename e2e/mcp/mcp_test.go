@@ -1,0 +1,87 @@
+// Package mcp tests "bvisor mcp" through the official client.
+package mcp
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/bvisor/bvisor/e2e/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+type arguments = map[string]any
+
+func connect(t *testing.T, dir string, flags ...string) (*mcp.ClientSession, func(string, arguments) string) {
+	cmd := harness.Command(t, append([]string{"mcp"}, flags...)...)
+	cmd.Dir = dir
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(harness.Context(t), &mcp.CommandTransport{Command: cmd}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := session.Close(); err != nil {
+			t.Errorf("the server ended with: %v", err)
+		}
+	})
+	return session, func(name string, args arguments) string {
+		t.Helper()
+		res, err := session.CallTool(harness.Context(t), &mcp.CallToolParams{Name: name, Arguments: args})
+		if err != nil {
+			return "error: " + err.Error()
+		}
+		return map[bool]string{true: "error: "}[res.IsError] + strings.ReplaceAll(res.Content[0].(*mcp.TextContent).Text, dir, "$DIR")
+	}
+}
+
+func TestTools(t *testing.T) {
+	dir := harness.Fixture(t, "echo old >edited; : >secret")
+	session, call := connect(t, dir, "--hide", "secret")
+	listed, err := session.ListTools(harness.Context(t), nil)
+	if err != nil || len(listed.Tools) != 5 {
+		t.Fatalf("tools: %v, %v", listed, err)
+	}
+	for _, step := range []struct {
+		tool string
+		args arguments
+		want string
+	}{
+		{"show_changes", nil, "(no changes)"},
+		{"write_file", arguments{"path": "sub/new", "content": "é\n"}, "wrote 3 bytes"},
+		{"run", arguments{"command": `cat sub/new >edited; : >$'a\nb'; echo out; echo err >&2`}, "exit code: 0\nstdout:\nout\nstderr:\nerr\n"},
+		{"run", arguments{"command": "cat secret 2>/dev/null"}, "exit code: 1\ndenied by the sandbox: path \"$DIR/secret\" (hide)\n"},
+		{"read_file", arguments{"path": "edited"}, "é\n"},
+		{"read_file", arguments{"path": "missing"}, "error: open missing: no such file or directory"},
+		{"list_files", nil, "\"a\\nb\"\nedited\nsub/\n"},
+		{"show_changes", arguments{"path": "."}, "added \"$DIR/a\\nb\"\nmodified $DIR/edited\nadded $DIR/sub\nadded $DIR/sub/new\n"},
+	} {
+		harness.SameLines(t, step.want, call(step.tool, step.args))
+	}
+	if patch := call("show_changes", arguments{"diff": true}); !strings.Contains(patch, "-old\n+é\n") {
+		t.Errorf("the patch: %s", patch)
+	}
+	if got := call("run", arguments{"script": "true"}); !strings.HasPrefix(got, "error: ") {
+		t.Errorf("a call with the wrong arguments: %s", got)
+	}
+}
+
+func TestOutputIsCut(t *testing.T) {
+	_, call := connect(t, harness.Dir(t))
+	got := call("run", arguments{"command": "seq 1000000; { printf x; yes é | head -20000 | tr -d '\\n'; } >wide"})
+	if len(got) > 33<<10 || !strings.Contains(got, "stdout:\n1\n") || !strings.Contains(got, " bytes cut]") || !strings.HasSuffix(got, "\n1000000\n") {
+		t.Errorf("%d bytes: %.50q", len(got), got)
+	}
+	first, note, _ := strings.Cut(call("read_file", arguments{"path": "wide"}), "\n")
+	harness.SameLines(t, fmt.Sprintf("[cut; read on with offset %d]", len(first)), note)
+	if whole := first + call("read_file", arguments{"path": "wide", "offset": len(first)}); whole != "x"+strings.Repeat("é", 20000) {
+		t.Errorf("the parts make %d bytes", len(whole))
+	}
+}
+
+func TestTheModelCannotLengthenTheTimeout(t *testing.T) {
+	_, call := connect(t, harness.Dir(t), "--timeout", "100ms")
+	harness.SameLines(t, "exit code: 137\nended by: timeout\n", call("run", arguments{"command": "sleep 20", "timeout_ms": 60000}))
+}

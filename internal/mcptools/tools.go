@@ -1,0 +1,166 @@
+// Package mcptools offers one sandbox to a model, as Model Context Protocol tools.
+package mcptools
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/bvisor/bvisor"
+)
+
+// defaultTimeout keeps a command that waits for input from hanging the model.
+const defaultTimeout = 2 * time.Minute
+
+type tools struct {
+	sb *bvisor.Sandbox
+	// limit is the user's timeout, which the model can shorten but not lengthen.
+	limit time.Duration
+}
+
+// NewServer returns a server for sb. timeout is the sandbox's own, or zero.
+func NewServer(sb *bvisor.Sandbox, timeout time.Duration, version string) *mcp.Server {
+	server := mcp.NewServer(&mcp.Implementation{Name: "bvisor", Version: version}, &mcp.ServerOptions{
+		Instructions: "These tools act in a sandbox that shows the host's files. What is written stays in the sandbox, " +
+			"and lasts from one call to the next, as do background processes.",
+	})
+	t := tools{sb, timeout}
+	cut := fmt.Sprintf(" Output is cut to %d KiB, and says so when it is.", maxText>>10)
+	add(server, "run", false, t.run, "Run a bash script, and return its exit code, standard output and standard error. "+
+		"Each call starts a new shell with no input."+cut)
+	add(server, "read_file", true, t.readFile, "Read a text file."+cut+" Use offset to read on.")
+	add(server, "write_file", false, t.writeFile, "Create or replace a file, and any directories above it.")
+	add(server, "list_files", true, t.listFiles, "List a directory. Directories end in /, and odd names are quoted."+cut)
+	add(server, "show_changes", true, t.showChanges, "List the files that differ from the host's, or show them as a patch."+cut)
+	return server
+}
+
+func add[In any](server *mcp.Server, name string, readOnly bool, run func(context.Context, In) (string, error), description string) {
+	tool := &mcp.Tool{Name: name, Description: description, Annotations: &mcp.ToolAnnotations{ReadOnlyHint: readOnly}}
+	mcp.AddTool(server, tool, func(ctx context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+		text, err := run(ctx, in)
+		if err != nil {
+			return nil, nil, err
+		}
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: strings.ToValidUTF8(text, "\uFFFD")}}}, nil, nil
+	})
+}
+
+type runInput struct {
+	Command   string `json:"command" jsonschema:"the bash script"`
+	Dir       string `json:"dir,omitempty" jsonschema:"where to run it; by default, the sandbox's working directory"`
+	TimeoutMS uint32 `json:"timeout_ms,omitempty" jsonschema:"milliseconds after which it is killed; by default, two minutes"`
+}
+
+func (t tools) run(ctx context.Context, in runInput) (string, error) {
+	var stdout, stderr excerpt
+	cmd := t.sb.Shell(ctx, in.Command)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = in.Dir, &stdout, &stderr
+	if cmd.Timeout = cmp.Or(time.Duration(in.TimeoutMS)*time.Millisecond, t.limit, defaultTimeout); t.limit > 0 {
+		cmd.Timeout = min(cmd.Timeout, t.limit)
+	}
+	if err := cmd.Run(); cmd.Result == nil || errors.Is(err, bvisor.ErrClosed) {
+		return "", err
+	}
+	res := cmd.Result
+	text := fmt.Sprintf("exit code: %d\n", res.ExitCode)
+	if res.Reason != bvisor.Exited {
+		text += fmt.Sprintf("ended by: %s\n", res.Reason)
+	}
+	if res.Limit != "" {
+		text += fmt.Sprintf("limit reached: %s\n", res.Limit)
+	}
+	const mostDenials = 5
+	for _, d := range res.Denials[:min(len(res.Denials), mostDenials)] {
+		if res.ExitCode != 0 {
+			text += fmt.Sprintf("denied by the sandbox: %s %.200q (%s)\n", d.Kind, d.Target, d.Rule)
+		}
+	}
+	return text + stdout.section("stdout") + stderr.section("stderr"), nil
+}
+
+type readInput struct {
+	Path   string `json:"path"`
+	Offset int64  `json:"offset,omitempty" jsonschema:"the byte to start at"`
+}
+
+func (t tools) readFile(_ context.Context, in readInput) (string, error) {
+	file, err := t.sb.Open(in.Path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	data := make([]byte, maxText+1)
+	n, err := file.ReadAt(data, in.Offset)
+	switch {
+	case err != nil && err != io.EOF:
+		return "", err
+	case n <= maxText:
+		return string(data[:n]), nil
+	}
+	n = wholeRunes(data, maxText)
+	return fmt.Sprintf("%s\n[cut; read on with offset %d]", data[:n], in.Offset+int64(n)), nil
+}
+
+type writeInput struct {
+	Path    string `json:"path"`
+	Content string `json:"content"`
+}
+
+func (t tools) writeFile(_ context.Context, in writeInput) (string, error) {
+	if dir, _ := path.Split(in.Path); dir != "" {
+		if err := t.sb.MkdirAll(dir, 0o755); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("wrote %d bytes", len(in.Content)), t.sb.WriteFile(in.Path, []byte(in.Content), 0o644)
+}
+
+type listInput struct {
+	Path string `json:"path,omitempty" jsonschema:"the directory; by default, the working directory"`
+}
+
+func (t tools) listFiles(_ context.Context, in listInput) (string, error) {
+	entries, err := t.sb.ReadDir(cmp.Or(in.Path, "."))
+	var text excerpt
+	for _, entry := range entries {
+		_, _ = fmt.Fprintln(&text, plainName(entry.Name())+map[fs.FileMode]string{fs.ModeDir: "/"}[entry.Type()])
+	}
+	return cmp.Or(text.String(), "(empty)"), err
+}
+
+type changesInput struct {
+	Path string `json:"path,omitempty" jsonschema:"the directory to look in; by default everywhere, or the working directory for a patch"`
+	Diff bool   `json:"diff,omitempty" jsonschema:"show a patch, not a list"`
+}
+
+func (t tools) showChanges(ctx context.Context, in changesInput) (string, error) {
+	const none = "(no changes)"
+	var text excerpt
+	if in.Diff {
+		err := t.sb.Diff(ctx, &text, cmp.Or(in.Path, "."))
+		return cmp.Or(text.String(), none), err
+	}
+	changes, err := t.sb.Changes(ctx, cmp.Or(in.Path, "/"))
+	for _, change := range changes {
+		_, _ = fmt.Fprintln(&text, change.Kind, plainName(change.Path))
+	}
+	return cmp.Or(text.String(), none), err
+}
+
+// plainName quotes a name that could pass for several lines, or is not text.
+func plainName(name string) string {
+	if quoted := strconv.Quote(name); quoted[1:len(quoted)-1] != name {
+		return quoted
+	}
+	return name
+}

@@ -1,0 +1,133 @@
+package serve
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/bvisor/bvisor"
+)
+
+// chunk is how much of a file goes in one frame.
+const chunk = 256 << 10
+
+func (r *request) mode(standard fs.FileMode) fs.FileMode {
+	if r.Mode == nil {
+		return standard
+	}
+	return fs.FileMode(*r.Mode).Perm()
+}
+
+func readFile(r *request) error {
+	file, err := r.sb.Open(string(r.Path))
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyBuffer(r.output, file, make([]byte, chunk))
+	return errors.Join(err, file.Close())
+}
+
+func writeFile(r *request) error {
+	flag := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
+	if r.Append {
+		flag = os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	}
+	file, err := r.sb.OpenFile(string(r.Path), flag, r.mode(0o644))
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyBuffer(file, r.input, make([]byte, chunk))
+	return errors.Join(err, file.Close())
+}
+
+type fileInfo struct {
+	Name    text         `json:"name"`
+	Type    string       `json:"type"`
+	Size    int64        `json:"size"`
+	Mode    fs.FileMode  `json:"mode"`
+	MtimeMS milliseconds `json:"mtime_ms"`
+	Target  text         `json:"target,omitempty"`
+}
+
+func (r *request) describeFile(path string, info fs.FileInfo) fileInfo {
+	described := fileInfo{
+		Name: text(info.Name()), Size: info.Size(), Mode: info.Mode().Perm(), MtimeMS: milliseconds(info.ModTime().UnixMicro()) / 1000,
+		Type: cmp.Or(map[fs.FileMode]string{0: "file", fs.ModeDir: "dir", fs.ModeSymlink: "symlink"}[info.Mode().Type()], "other"),
+	}
+	if described.Type == "symlink" {
+		target, _ := r.sb.Readlink(path) // a guest may have just removed it
+		described.Target = text(target)
+	}
+	return described
+}
+
+func stat(r *request) (any, error) {
+	look := r.sb.Stat
+	if r.NoFollow {
+		look = r.sb.Lstat
+	}
+	info, err := look(string(r.Path))
+	if err != nil {
+		return nil, err
+	}
+	return r.describeFile(string(r.Path), info), nil
+}
+
+func list(r *request) (any, error) {
+	entries, err := r.sb.ReadDir(string(r.Path))
+	listed := []fileInfo{}
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil { // or else it has just been removed
+			listed = append(listed, r.describeFile(string(r.Path)+"/"+entry.Name(), info))
+		}
+	}
+	return listed, err
+}
+
+func remove(r *request) error {
+	if r.Recursive {
+		return r.sb.RemoveAll(string(r.Path))
+	}
+	return r.sb.Remove(string(r.Path))
+}
+
+type change struct {
+	Path   text              `json:"path"`
+	Kind   bvisor.ChangeKind `json:"kind"`
+	Reason string            `json:"reason,omitempty"`
+}
+
+func describeChange(c bvisor.FileChange) change { return change{Path: text(c.Path), Kind: c.Kind} }
+
+func changes(r *request) (any, error) {
+	found, err := r.sb.Changes(r.ctx, asStrings(r.Dirs)...)
+	return convert(found, describeChange), err
+}
+
+// buffered gathers small writes into frames.
+func (r *request) buffered(write func(io.Writer) error) error {
+	w := bufio.NewWriterSize(r.output, chunk)
+	return cmp.Or(write(w), w.Flush())
+}
+
+func diff(r *request) error {
+	return r.buffered(func(w io.Writer) error { return r.sb.Diff(r.ctx, w, cmp.Or(string(r.Path), ".")) })
+}
+
+func export(r *request) error {
+	return r.buffered(func(w io.Writer) error { return r.sb.Export(r.ctx, w, asStrings(r.Dirs)...) })
+}
+
+func apply(r *request) (any, error) {
+	result, err := r.sb.Apply(r.ctx, bvisor.ApplyOptions{Dirs: asStrings(r.Dirs), Hooks: r.AllowHooks})
+	if err != nil {
+		return nil, err
+	}
+	return map[string][]change{
+		"applied": convert(result.Applied, describeChange),
+		"skipped": convert(result.Skipped, func(s bvisor.SkippedChange) change { return change{text(s.Change.Path), s.Change.Kind, s.Reason} }),
+	}, nil
+}

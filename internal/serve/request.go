@@ -1,0 +1,216 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/bvisor/bvisor"
+)
+
+// fields are those of all the operations.
+type fields struct {
+	Op      string `json:"op"`
+	Sandbox uint64 `json:"sandbox"`
+	Fork    uint64 `json:"fork"`
+	Config  config `json:"config"`
+
+	Argv      []text               `json:"argv"`
+	Script    *text                `json:"script"`
+	Env       []text               `json:"env"`
+	Dir       text                 `json:"dir"`
+	TimeoutMS milliseconds         `json:"timeout_ms"`
+	Terminal  *bvisor.TerminalSize `json:"terminal"`
+	Capture   bool                 `json:"capture"`
+
+	Command uint64         `json:"command"`
+	Signal  syscall.Signal `json:"signal"`
+	Group   bool           `json:"group"`
+
+	Path      text    `json:"path"`
+	To        text    `json:"to"`
+	Mode      *uint32 `json:"mode"`
+	Append    bool    `json:"append"`
+	NoFollow  bool    `json:"no_follow"`
+	Recursive bool    `json:"recursive"`
+
+	Dirs       []text         `json:"dirs"`
+	AllowHooks bool           `json:"allow_hooks"`
+	Network    bvisor.Network `json:"network"`
+	Port       uint16         `json:"port"`
+	Actor      string         `json:"actor"`
+}
+
+// creates returns the id of the sandbox that the request makes, or zero.
+func (f *fields) creates() uint64 { return map[string]uint64{"new": f.Sandbox, "fork": f.Fork}[f.Op] }
+
+type request struct {
+	fields
+	server *server
+	id     uint64
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	input, output, stderr *stream
+	streams               []*stream
+
+	parent, created *promise[*bvisor.Sandbox]
+	sb              *bvisor.Sandbox
+	subject         *request // the run that a signal is for
+	command         *promise[*bvisor.Cmd]
+}
+
+// operation is one row of the protocol's table.
+type operation struct {
+	run           func(*request) (any, error)
+	alone         bool // needs no sandbox
+	input, output bool // needs these streams
+}
+
+// plain adapts an operation that has no result.
+func plain(run func(*request) error) func(*request) (any, error) {
+	return func(r *request) (any, error) { return nil, run(r) }
+}
+
+var operations = map[string]operation{
+	"new":         {run: create, alone: true},
+	"fork":        {run: fork},
+	"close":       {run: plain(closeSandbox), alone: true},
+	"reset":       {run: plain(func(r *request) error { return r.sb.Reset(r.ctx) })},
+	"kill_all":    {run: plain(func(r *request) error { return r.sb.KillAll(r.ctx) })},
+	"wait":        {run: wait},
+	"run":         {run: run},
+	"signal":      {run: toCommand(signal), alone: true},
+	"kill":        {run: toCommand(func(_ *request, cmd *bvisor.Cmd) error { return cmd.Kill() }), alone: true},
+	"resize":      {run: toCommand(resize), alone: true},
+	"read_file":   {run: plain(readFile), output: true},
+	"write_file":  {run: plain(writeFile), input: true},
+	"stat":        {run: stat},
+	"list":        {run: list},
+	"mkdir":       {run: plain(func(r *request) error { return r.sb.MkdirAll(string(r.Path), r.mode(0o755)) })},
+	"remove":      {run: plain(remove)},
+	"rename":      {run: plain(func(r *request) error { return r.sb.Rename(string(r.Path), string(r.To)) })},
+	"changes":     {run: changes},
+	"diff":        {run: plain(diff), output: true},
+	"export":      {run: plain(export), output: true},
+	"apply":       {run: apply},
+	"set_network": {run: plain(func(r *request) error { return r.sb.SetNetwork(r.ctx, r.Network) })},
+	"dial":        {run: plain(dial), input: true, output: true},
+	"tree":        {run: tree},
+	"kill_actor":  {run: plain(func(r *request) error { return r.sb.Kill(r.Actor) })},
+	"events":      {run: plain(events), output: true},
+	"doctor":      {run: func(r *request) (any, error) { return bvisor.Doctor(r.ctx, string(r.Path)) }, alone: true},
+}
+
+func (r *request) serve(invalid error) {
+	defer r.cancel()
+	stop := context.AfterFunc(r.ctx, func() {
+		for _, stream := range r.streams {
+			// A cancelled command's last output is still wanted, and Wait bounds the time for it.
+			if stream.incoming || r.Op != "run" {
+				stream.abort(context.Canceled)
+			}
+		}
+	})
+	var result any
+	err := invalid
+	if err == nil {
+		result, err = r.perform()
+	}
+	stop()
+	r.command.settle(nil, nil)
+	s := r.server
+	s.mutex.Lock()
+	delete(s.requests, r.id)
+	for _, stream := range r.streams {
+		delete(s.streams, stream.id)
+	}
+	s.mutex.Unlock()
+	if r.created != nil {
+		r.created.settle(nil, err)
+	}
+	for _, stream := range r.streams {
+		stream.finish()
+	}
+	r.answer(result, err)
+}
+
+func (r *request) perform() (result any, err error) {
+	op, known := operations[r.Op]
+	switch {
+	case !known:
+		return nil, fmt.Errorf("unknown operation %q", r.Op)
+	case op.input && r.input == nil || op.output && r.output == nil:
+		return nil, fmt.Errorf("%s lacks a stream that it needs", r.Op)
+	case op.alone:
+	case r.parent == nil:
+		return nil, bvisor.ErrClosed
+	default:
+		r.sb, err = r.parent.await(r.ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return op.run(r)
+}
+
+func (r *request) answer(result any, err error) {
+	var payload []byte
+	if err == nil && result != nil {
+		payload, err = json.Marshal(result)
+	}
+	if err != nil {
+		r.server.out.send(outgoing{ID: r.id, Error: describe(err)}, nil)
+		return
+	}
+	for ; len(payload) > maxPayload; payload = payload[maxPayload:] {
+		r.server.out.send(outgoing{ID: r.id, More: true}, payload[:maxPayload])
+	}
+	r.server.out.send(outgoing{ID: r.id}, payload)
+}
+
+type failure struct {
+	Code    string `json:"code"`
+	Message text   `json:"message"`
+	Errno   int    `json:"errno,omitempty"`
+	Path    text   `json:"path,omitempty"`
+	Paths   []text `json:"paths,omitempty"`
+}
+
+// These keep an error within a header.
+const (
+	maxConflicts = 500
+	maxMessage   = 4096
+)
+
+func describe(err error) *failure {
+	cut := func(s string) text { return text(s[:min(len(s), maxMessage)]) }
+	f := &failure{Code: "invalid", Message: cut(err.Error())}
+	errno, hasErrno := errors.AsType[syscall.Errno](err)
+	start, isStart := errors.AsType[*bvisor.StartError](err)
+	conflict, isConflict := errors.AsType[*bvisor.ConflictError](err)
+	file, isFile := errors.AsType[*fs.PathError](err)
+	switch {
+	case errors.Is(err, bvisor.ErrClosed):
+		f.Code = "closed"
+	case errors.Is(err, context.Canceled):
+		f.Code = "canceled"
+	case isConflict:
+		f.Code, f.Paths = "conflict", convert(conflict.Paths[:min(len(conflict.Paths), maxConflicts)], cut)
+	case isStart:
+		f.Code, f.Path, f.Errno = "start", cut(start.Name), int(cmp.Or(errno, syscall.ENOENT))
+	case isFile:
+		f.Code, f.Path, f.Errno = "os", cut(file.Path), int(cmp.Or(errno, syscall.EINVAL))
+	case hasErrno:
+		f.Code, f.Errno = "os", int(errno)
+		if link, ok := errors.AsType[*os.LinkError](err); ok {
+			f.Path = cut(link.Old)
+		}
+	}
+	return f
+}

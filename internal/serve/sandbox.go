@@ -1,0 +1,141 @@
+package serve
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/bvisor/bvisor"
+)
+
+type milliseconds float64
+
+// duration saturates, so that a huge timeout is a long one and not a negative one.
+func (m milliseconds) duration() time.Duration {
+	return time.Duration(max(-1, min(math.Ceil(float64(m)*1e6), 1<<62)))
+}
+
+func millisecondsOf(d time.Duration) milliseconds { return milliseconds(d) / 1e6 }
+
+type config struct {
+	Dir        text           `json:"dir"`
+	Env        []text         `json:"env"`
+	BaseEnv    []text         `json:"base_env"`
+	InheritEnv bool           `json:"inherit_env"`
+	TimeoutMS  milliseconds   `json:"timeout_ms"`
+	LifetimeMS milliseconds   `json:"lifetime_ms"`
+	MaxOutput  int            `json:"max_output"`
+	Hide       []text         `json:"hide"`
+	Expose     []text         `json:"expose"`
+	Share      []text         `json:"share"`
+	Strict     bool           `json:"strict"`
+	User       string         `json:"user"`
+	Without    []bvisor.Layer `json:"without"`
+	Require    []bvisor.Layer `json:"require"`
+	StoreDir   text           `json:"store_dir"`
+	Network    bvisor.Network `json:"network"`
+	Limits     bvisor.Limits  `json:"limits"`
+	Hooks      []string       `json:"hooks"`
+}
+
+func create(r *request) (any, error) {
+	c := &r.Config
+	cfg := bvisor.Config{
+		Dir: string(c.Dir), Env: asStrings(c.Env), InheritEnv: c.InheritEnv,
+		Timeout: c.TimeoutMS.duration(), Lifetime: c.LifetimeMS.duration(), MaxOutput: c.MaxOutput,
+		Hide: asStrings(c.Hide), Expose: asStrings(c.Expose), Share: asStrings(c.Share), Strict: c.Strict, User: c.User,
+		Without: c.Without, Require: c.Require, StoreDir: string(c.StoreDir), Network: c.Network, Limits: c.Limits,
+	}
+	if r.input != nil {
+		cfg.Import = r.input
+	}
+	for _, name := range c.Hooks {
+		if err := r.server.addHook(&cfg.Hooks, name, r.Sandbox); err != nil {
+			return nil, err
+		}
+	}
+	if c.BaseEnv != nil {
+		cfg.Environ = asStrings(c.BaseEnv)
+	}
+	return r.publish(func() (*bvisor.Sandbox, error) { return bvisor.New(r.ctx, cfg) })
+}
+
+func fork(r *request) (any, error) {
+	return r.publish(func() (*bvisor.Sandbox, error) { return r.sb.Fork(r.ctx) })
+}
+
+func (r *request) publish(start func() (*bvisor.Sandbox, error)) (any, error) {
+	if r.created == nil {
+		return nil, errors.New("the new sandbox has no id")
+	}
+	sb, err := start()
+	if errors.Is(err, bvisor.ErrClosed) || errors.Is(err, context.Canceled) {
+		return nil, err
+	}
+	if err != nil {
+		return nil, errors.New(err.Error()) // a failed start is no file error, whatever it wraps
+	}
+	r.created.settle(sb, nil)
+	return map[string]any{"ports": convert(sb.Ports(), func(p bvisor.Port) any {
+		return map[string]any{"host": p.Host.Addr(), "port": p.Host.Port(), "guest": p.Guest}
+	})}, nil
+}
+
+// closeSandbox also forgets a sandbox that failed to start, and cannot be cancelled.
+func closeSandbox(r *request) error {
+	if r.parent == nil {
+		return nil
+	}
+	defer func() {
+		r.server.mutex.Lock()
+		defer r.server.mutex.Unlock()
+		delete(r.server.sandboxes, r.Sandbox)
+	}()
+	sb, err := r.parent.await(context.Background())
+	if err != nil {
+		return nil //nolint:nilerr // it was reported to the request that made it
+	}
+	return sb.Close()
+}
+
+func wait(r *request) (any, error) {
+	select {
+	case <-r.sb.Done():
+		return map[string]text{"cause": text(r.sb.Err().Error())}, nil
+	case <-r.ctx.Done():
+		return nil, r.ctx.Err()
+	}
+}
+
+func (s *server) addHook(h *bvisor.Hooks, name string, sandbox uint64) error {
+	ask := func(ctx context.Context, question map[string]any) error {
+		payload, _ := json.Marshal(question)
+		return s.ask(ctx, sandbox, name, payload)
+	}
+	switch name {
+	case "exec":
+		h.Exec = func(ctx context.Context, e bvisor.ExecRequest) error {
+			return ask(ctx, map[string]any{"pid": e.PID, "path": text(e.Path), "dir": text(e.Dir), "args": asTexts(e.Args)})
+		}
+	case "connect":
+		h.Connect = func(ctx context.Context, c bvisor.ConnectRequest) error {
+			return ask(ctx, map[string]any{"pid": c.PID, "network": c.Network, "address": text(c.Address)})
+		}
+	case "trace":
+		h.Trace = func(call bvisor.Call) {
+			var line bytes.Buffer
+			logger := zerolog.New(&line)
+			logger.Log().EmbedObject(call).Str("text", call.String()).Send()
+			_ = s.ask(s.ctx, sandbox, name, line.Bytes()) // the call has been answered already
+		}
+	default:
+		return fmt.Errorf("unknown hook %q; the hooks are exec, connect and trace", name)
+	}
+	return nil
+}
