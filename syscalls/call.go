@@ -107,6 +107,10 @@ func (c *Call) Identify() {
 
 // Handle runs the call's handler, or asks a waiting call how it stands.
 func (c *Call) Handle() Verdict {
+	if c.Thread != nil && c.Thread.Dropped.Effective != 0 {
+		c.FS.Cred.Dropped = c.Thread.Dropped.Effective
+		defer func() { c.FS.Cred.Dropped = 0 }()
+	}
 	switch {
 	case c.wait != nil && c.wait.Poll != nil:
 		c.checked = false

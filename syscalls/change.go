@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/initwire"
 	"github.com/bvisor/bvisor/vfs"
 )
 
@@ -111,9 +112,23 @@ func truncate(c *Call) Verdict {
 		return Errno(unix.EINVAL)
 	}
 	n, errno := atPath(c)
+	if errno == 0 && c.growsPastLimit(n, length) {
+		_ = c.Init.Send(&initwire.Signal{Pid: c.Thread.Process.Pid, Signal: unix.SIGXFSZ}) // if init is gone, so is the guest
+		errno = unix.EFBIG
+	}
 	if errno == 0 {
 		errno = c.FS.Truncate(n, length)
 		c.followCopyUp(n)
 	}
 	return Errno(errno)
+}
+
+// growsPastLimit applies the caller's RLIMIT_FSIZE, which does not bind the supervisor.
+func (c *Call) growsPastLimit(n vfs.Node, length int64) bool {
+	var limit unix.Rlimit
+	if n.Kind() != unix.S_IFREG || unix.Prlimit(c.Tid, unix.RLIMIT_FSIZE, nil, &limit) != nil || uint64(length) <= limit.Cur {
+		return false
+	}
+	st, errno := c.FS.Stat(n)
+	return errno == 0 && uint64(length) > st.Size && c.FS.Access(n, unix.W_OK) == 0
 }

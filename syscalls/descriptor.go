@@ -9,6 +9,7 @@ import (
 // Requests that package unix lacks.
 const (
 	fionbio       = 0x5421
+	fiogetown     = 0x8903
 	fionclex      = 0x5450
 	fioclex       = 0x5451
 	fioasync      = 0x5452
@@ -42,7 +43,7 @@ func descriptorRows() []row {
 				unix.TIOCGWINSZ, unix.TIOCSWINSZ, unix.TIOCGPGRP, unix.TIOCSPGRP, unix.TIOCGSID, unix.TIOCSCTTY, unix.TIOCNOTTY,
 				unix.TIOCEXCL, unix.TIOCNXCL, unix.TIOCGEXCL, unix.TIOCGETD, unix.TIOCGPTN, unix.TIOCSPTLCK, unix.TIOCGPTLCK,
 				unix.TIOCPKT, unix.TIOCGPKT, unix.TIOCSIG, unix.TIOCINQ, unix.TIOCOUTQ,
-				fionbio, fionclex, fioclex, fioasync, unix.SIOCATMARK, unix.SIOCOUTQNSD, unix.RNDGETENTCNT)),
+				fionbio, fionclex, fioclex, fioasync, fiogetown, unix.SIOCGPGRP, unix.SIOCATMARK, unix.SIOCOUTQNSD, unix.RNDGETENTCNT)),
 			notif.When(notif.Notify, notif.Test{Arg: 1, Mask: ^uint32(0xf), Values: []uint32{0x8910, 0x8920, 0x8930, 0x8940}}),
 			// openpty falls back on /dev/pts when TIOCGPTPEER is refused.
 			notif.When(notif.Fail(unix.EPERM), notif.Is(1, unix.TIOCSTI, unix.TIOCCONS, unix.TIOCLINUX, unix.TIOCSETD, unix.TIOCGPTPEER)),

@@ -48,28 +48,41 @@ func getdents(format direntFormat) func(*Call) Verdict {
 		if errno != 0 {
 			return Errno(errno)
 		}
-		room, before := min(int(uint32(c.Args[2])), maxDirentBytes), d.File.Position()
-		var buf []byte
-		full := false
-		errno = c.FS.ReadDir(d, c.Tid, func(entry vfs.Dirent, next int) bool {
-			longer := format(buf, entry, cookieMark<<32|uint64(next))
-			if full = len(longer) > room; !full {
-				buf = longer
+		room := min(max(0, c.int(2)), maxDirentBytes)
+		verdict := c.fillDirents(d, format, room)
+		// Linux gives the entries that fit before a page that cannot be written.
+		const page = 4096
+		if toEdge := page - int(c.Args[1]%page); verdict.errno == unix.EFAULT && toEdge < room {
+			if shorter := c.fillDirents(d, format, toEdge); shorter.errno == 0 {
+				return shorter
 			}
-			return !full
-		})
-		switch {
-		case errno != 0:
-			return Errno(errno)
-		case full && len(buf) == 0:
-			return Errno(unix.EINVAL)
-		}
-		verdict := c.writeCounted(c.Args[1], buf)
-		if verdict.errno != 0 {
-			c.FS.Seek(d, before, c.Tid)
 		}
 		return verdict
 	}
+}
+
+func (c *Call) fillDirents(d vfs.Descriptor, format direntFormat, room int) Verdict {
+	before := d.File.Position()
+	var buf []byte
+	full := false
+	errno := c.FS.ReadDir(d, c.Tid, func(entry vfs.Dirent, next int) bool {
+		longer := format(buf, entry, cookieMark<<32|uint64(next))
+		if full = len(longer) > room; !full {
+			buf = longer
+		}
+		return !full
+	})
+	switch {
+	case errno != 0:
+		return Errno(errno)
+	case full && len(buf) == 0:
+		return Errno(unix.EINVAL)
+	}
+	verdict := c.writeCounted(c.Args[1], buf)
+	if verdict.errno != 0 {
+		c.FS.Seek(d, before, c.Tid)
+	}
+	return verdict
 }
 
 // lseek sees only moves to the start or to a directory's cookie.

@@ -11,7 +11,7 @@ func lookRows() []row {
 	return append([]row{
 		virtual("newfstatat", ByVFS, newfstatat, 0),
 		virtual("fstat", ByVFS, on(atDescriptor, func(c *Call, n vfs.Node) Verdict { return c.stat(n, c.Args[1]) }), 0),
-		virtual("statx", ByVFS, statx, 0).noted("no mount id"),
+		virtual("statx", ByVFS, statx, 0).noted("everything has the root's mount id"),
 		spelling("stat", "newfstatat", func(a Args) Args { return Args{cwd, a[0], a[1]} }),
 		spelling("lstat", "newfstatat", func(a Args) Args { return Args{cwd, a[0], a[1], unix.AT_SYMLINK_NOFOLLOW} }),
 		virtual("statfs", ByVFS, on(atPath, statfs)).noted("describes the store, where writes go"),
@@ -75,6 +75,7 @@ func statx(c *Call) Verdict {
 	if errno != 0 {
 		return Errno(errno)
 	}
+	st.Mask, st.Mnt_id = st.Mask|unix.STATX_MNT_ID, 1 // as in /proc/PID/fdinfo
 	return Errno(c.write(c.Args[4], notif.Bytes(&st)))
 }
 

@@ -99,6 +99,10 @@ func (c *Call) open(p vfs.Path, flags int, mode uint32) Verdict {
 		}
 		return Postpone(wait)
 	}
+	if flags&(unix.O_DIRECT|unix.O_PATH) == unix.O_DIRECT && opened.File.Node().Kind() == unix.S_IFREG {
+		// Where the store cannot do it, cached I/O gives the same results.
+		_, _ = unix.FcntlInt(uintptr(opened.FD), unix.F_SETFL, flags)
+	}
 	if flags&(unix.O_ACCMODE|unix.O_TRUNC) != unix.O_RDONLY {
 		c.followCopyUp(opened.File.Node())
 	}

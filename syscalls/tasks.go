@@ -21,9 +21,11 @@ func taskRows() []row {
 		).noted(counted + "; EPERM for a namespace flag or CLONE_UNTRACED"),
 		native(`exit exit_group wait4 waitid set_tid_address arch_prctl set_thread_area get_thread_area
 			getpid getppid gettid getpgrp setsid getrusage sched_yield sched_get_priority_max sched_get_priority_min`),
-		native("getuid geteuid getresuid getgid getegid getresgid capget"),
-		native("setuid setreuid setresuid setfsuid setgid setregid setresgid setfsgid capset").
-			noted("guests have no capabilities, so only a call that changes nothing succeeds"),
+		native("getuid geteuid getresuid getgid getegid getresgid"),
+		native("setuid setreuid setresuid setfsuid setgid setregid setresgid setfsgid").
+			noted("only a call that changes nothing succeeds"),
+		virtual("capget", ByThread, capget).noted("root has the five capabilities over files, inside the view only"),
+		virtual("capset", ByThread, capset).noted("root can drop those and take them back; the inheritable set stays empty"),
 		virtual("setgroups", ByThread, setgroups).noted("for root it is only recorded; for others it succeeds if it changes nothing"),
 		virtual("getgroups", ByThread, getgroups).noted("a user namespace would hide the real list"),
 

@@ -126,7 +126,13 @@ func (c *Call) vet(v Verdict) Verdict {
 
 // install answers with a descriptor, and leaves in v what the guest got.
 func (c *Call) install(v *Verdict) Installed {
-	fd, errno := c.Listener.ReplyFD(c.id, int(v.value), v.closeOnExec)
+	// A guest that ran before the supervisor's copy of a FIFO was closed could miss an EPIPE or an EOF.
+	closeFirst := v.file != nil && v.file.Node().Kind() == unix.S_IFIFO
+	add := c.Listener.ReplyFD
+	if closeFirst {
+		add = c.Listener.AddFD
+	}
+	fd, errno := add(c.id, int(v.value), v.closeOnExec)
 	if v.release != nil {
 		v.release()
 	} else {
@@ -135,6 +141,9 @@ func (c *Call) install(v *Verdict) Installed {
 	if v.value, v.errno = int64(fd), errno; errno != 0 {
 		c.Listener.Reply(c.id, 0, errno)
 		return Installed{}
+	}
+	if closeFirst {
+		c.Listener.Reply(c.id, int64(fd), 0)
 	}
 	return Installed{fd, v.file, v.closeOnExec}
 }

@@ -29,9 +29,14 @@ type Thread struct {
 	NextImage *Image
 	// Stopped is set during a job-control stop, which /proc cannot tell from a stop for the tracer.
 	Stopped bool
+	// Dropped is how the thread's capabilities differ from those that a command starts with.
+	Dropped Capabilities
 
 	guestID int // zero until needed
 }
+
+// Capabilities is a mask for each of a thread's sets.
+type Capabilities struct{ Effective, Permitted uint32 }
 
 // Image is the program that a process runs.
 type Image struct {
@@ -101,7 +106,7 @@ func (t *Table) Start(tid int, command uint64, cwd vfs.Node, files *vfs.FDTable)
 
 // Clone adds the task that parent made with the given clone flags. files is its descriptor table.
 func (t *Table) Clone(parent *Thread, tid int, flags uint64, files *vfs.FDTable) *Thread {
-	child := &Thread{Tid: tid, Position: parent.Position, Files: files}
+	child := &Thread{Tid: tid, Position: parent.Position, Files: files, Dropped: parent.Dropped}
 	if flags&unix.CLONE_FS == 0 {
 		child.Position = new(*parent.Position)
 	}
@@ -142,6 +147,8 @@ func (t *Table) Exec(caller *Thread) {
 		p.Image, caller.NextImage = *caller.NextImage, nil
 	}
 	p.Leader.Position, p.Undumpable = caller.Position, false
+	// Root regains its permitted set, which under no_new_privs cannot grow.
+	p.Leader.Dropped = Capabilities{caller.Dropped.Permitted, caller.Dropped.Permitted}
 }
 
 // Remove records that a thread has ended. A leader ends last, and its process with it.

@@ -138,16 +138,31 @@ type Cred struct {
 	// Foreign is set when that is not who the supervisor is. The kernel's checks on host
 	// files then say nothing about the guests, and the FS makes its own.
 	Foreign bool
+	// Dropped holds the RootCapabilities that the present caller has given up.
+	Dropped uint32
 }
+
+// RootCapabilities are those that the FS grants a root guest. The kernel grants it none.
+const RootCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_DAC_READ_SEARCH |
+	1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID
+
+func (c *Cred) capable(capability int) bool { return c.UID == 0 && c.Dropped&(1<<capability) == 0 }
+
+// likeSupervisor reports whether the kernel's checks on the supervisor hold for the caller too.
+func (c *Cred) likeSupervisor() bool { return !c.Foreign && c.Dropped == 0 }
 
 func (c *Cred) inGroup(gid uint32) bool { return gid == c.GID || slices.Contains(c.Groups, gid) }
 
-func (c *Cred) owns(uid uint32) bool { return c.UID == 0 || c.UID == uid }
+func (c *Cred) owns(uid uint32) bool { return c.UID == uid || c.capable(unix.CAP_FOWNER) }
 
-// may applies the mode bits. Root passes as it would with its usual capabilities.
+// may applies the mode bits, and the capabilities that override them.
 func (c *Cred) may(a attributes, want uint32) bool {
-	if c.UID == 0 {
-		return want&unix.X_OK == 0 || a.mode&unix.S_IFMT == unix.S_IFDIR || a.mode&0o111 != 0
+	isDir := a.mode&unix.S_IFMT == unix.S_IFDIR
+	switch {
+	case c.capable(unix.CAP_DAC_OVERRIDE):
+		return want&unix.X_OK == 0 || isDir || a.mode&0o111 != 0
+	case c.capable(unix.CAP_DAC_READ_SEARCH) && (want == unix.R_OK || isDir && want&unix.W_OK == 0):
+		return true
 	}
 	return c.bits(a)&want == want
 }

@@ -51,7 +51,7 @@ func (fs *FS) Chmod(n Node, mode uint32) unix.Errno {
 		return unix.EOPNOTSUPP
 	case !fs.Cred.owns(a.uid):
 		return unix.EPERM
-	case fs.Cred.UID != 0 && !fs.Cred.inGroup(a.gid):
+	case !fs.Cred.capable(unix.CAP_FSETID) && !fs.Cred.inGroup(a.gid):
 		mode &^= unix.S_ISGID
 	}
 	if real {
@@ -76,7 +76,7 @@ func (fs *FS) Chown(n Node, uid, gid uint32) unix.Errno {
 	if errno != 0 {
 		return errno
 	}
-	if c := &fs.Cred; c.UID != 0 && (uid != Unchanged && (uid != a.uid || c.UID != a.uid) ||
+	if c := &fs.Cred; !c.capable(unix.CAP_CHOWN) && (uid != Unchanged && (uid != a.uid || c.UID != a.uid) ||
 		gid != Unchanged && (c.UID != a.uid || gid != a.gid && !c.inGroup(gid))) {
 		return unix.EPERM
 	}

@@ -186,6 +186,8 @@ func (fs *FS) openExisting(n Node, flags, tid int) (Opened, unix.Errno) {
 	fd, errno := -1, unix.Errno(0)
 	real := flags & passedFlags
 	switch {
+	case n.IsDir() && flags&unix.O_DIRECT != 0:
+		errno = unix.EINVAL
 	case n.IsDir():
 		return fs.openPlaceholder(n, flags)
 	case n.mount != nil:

@@ -107,7 +107,7 @@ func (fs *FS) mayRename(from, to *end, exchange bool) unix.Errno {
 	if errno == 0 && to.exists && from.node.shared != to.node.shared {
 		errno = unix.EXDEV
 	}
-	if errno != 0 || fs.Cred.UID == 0 || fs.same(from.dir, to.dir) {
+	if errno != 0 || fs.Cred.capable(unix.CAP_DAC_OVERRIDE) || fs.same(from.dir, to.dir) {
 		return errno
 	}
 	// A directory that changes parent has its ".." rewritten.

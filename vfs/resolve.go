@@ -88,7 +88,7 @@ func (w *walker) walk(at Node, name string, follow bool) (Node, unix.Errno) {
 	}
 	// A leap covers several host components with one syscall. It needs the kernel's own
 	// permission checks, and gives way to single steps where it meets a symlink.
-	canLeap := !w.fs.Cred.Foreign && w.path.Resolve == 0
+	canLeap := w.fs.Cred.likeSupervisor() && w.path.Resolve == 0
 	leap := canLeap
 	for {
 		if name = strings.TrimLeft(name, "/"); name == "" {
@@ -271,9 +271,9 @@ func (fs *FS) searchable(n *Node) unix.Errno {
 	switch {
 	case !n.IsDir():
 		return unix.ENOTDIR
-	case fs.Cred.UID == 0 || n.mount != nil:
+	case fs.Cred.capable(unix.CAP_DAC_OVERRIDE) || n.mount != nil:
 		return 0
-	case !fs.Cred.Foreign && (n.in == nil || !n.in.changed):
+	case fs.Cred.likeSupervisor() && (n.in == nil || !n.in.changed):
 		return 0 // the kernel checks
 	}
 	return fs.Access(*n, unix.X_OK)

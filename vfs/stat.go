@@ -91,7 +91,7 @@ func (fs *FS) Access(n Node, want uint32) unix.Errno {
 
 // allowedByACL asks the kernel about a host object whose mode bits say no.
 func (fs *FS) allowedByACL(n *Node, want uint32) bool {
-	if fs.Cred.Foreign || n.hostPath() == "" || n.in != nil && n.in.changed {
+	if !fs.Cred.likeSupervisor() || n.hostPath() == "" || n.in != nil && n.in.changed {
 		return false
 	}
 	fd, errno := fs.handle(n)
@@ -112,6 +112,9 @@ func (fs *FS) Readlink(n Node) (string, unix.Errno) {
 	case n.kind != unix.S_IFLNK:
 		return "", unix.EINVAL
 	case n.in != nil:
+		if in := n.in; nanos(in.atime) <= nanos(in.mtime) || nanos(in.atime) <= nanos(in.ctime) { // as with relatime
+			in.atime = now(in.ctime)
+		}
 		return n.in.target, 0
 	case n.mount != nil && n.entry.Jump != nil:
 		return fs.LinkText(*n.entry.Jump), 0

@@ -102,7 +102,13 @@ func (fs *FS) openBlob(n *Node, flags int) (int, unix.Errno) {
 		return -1, unix.EROFS // the caller should have called makeWritable
 	case !b.unlinked:
 		dir, name := fs.place(b)
-		return openAt(dir, name, flags|unix.O_NOFOLLOW, 0)
+		// O_NOFOLLOW would show in the guest's F_GETFL.
+		how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Resolve: unix.RESOLVE_NO_SYMLINKS}
+		for {
+			if fd, err := unix.Openat2(dir, name, &how); err != unix.EINTR {
+				return fd, errnoOf(err)
+			}
+		}
 	case n.via != "" && n.real == b.id:
 		return fs.openReal(n, flags)
 	}

@@ -1,0 +1,73 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/bvisor/bvisor/e2e/harness"
+)
+
+const withErrno = `
+import ctypes, errno, fcntl, mmap, os, resource, signal
+libc = ctypes.CDLL(None, use_errno=True)
+def attempt(f, *args):
+    try: f(*args)
+    except OSError as e: return errno.errorcode[e.errno]
+`
+
+func TestDetailsOfFileCalls(t *testing.T) {
+	t.Parallel()
+	tools := []string{"python3"}
+	compareAll(t, []comparison{
+		{"root drops its capabilities", tools, "mkdir -p locked/inner; echo x | tee file locked/inner/file", "chmod 0 file; chmod 600 locked\n" + python(withErrno+`
+header, sets = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+assert libc.capget(header, sets) == 0
+def show(): print(attempt(open, "file"), attempt(os.stat, "locked/inner/file"), attempt(os.chown, "file", 7, -1), flush=True)
+full, sets[0] = sets[0], 0
+print(libc.capset(header, sets))
+show()
+if os.fork() == 0:
+    show()
+    os.execlp("sh", "sh", "-c", "cat file 2>&1")
+os.wait()
+sets[0] = full
+print(libc.capset(header, sets))
+show()
+sets[0] = sets[1] = 0
+print(libc.capset(header, sets))
+sets[0] = sets[1] = 2
+print(libc.capset(header, sets))`) + "chmod 700 locked"},
+		{"status flags", tools, "", python(withErrno + `
+open("file", "w").close()
+os.mkfifo("fifo")
+for name in "file", "fifo": print(oct(fcntl.fcntl(os.open(name, os.O_RDWR), fcntl.F_GETFL)))
+print(attempt(os.open, "/proc", os.O_DIRECT))`)},
+		{"truncate obeys the size limit", tools, "", python(withErrno + `
+open("file", "w").write("x" * 5000)
+signal.signal(signal.SIGXFSZ, lambda *_: None)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGXFSZ])
+resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))
+print(attempt(os.truncate, "file", 2000), attempt(os.truncate, "file", 2001), signal.sigtimedwait([signal.SIGXFSZ], 60).si_signo)`)},
+		{"getdents up to a bad page", tools, "touch $(seq 100 199)", python(withErrno + `
+page, fd = mmap.PAGESIZE, os.open(".", os.O_RDONLY)
+memory = mmap.mmap(-1, 2 * page)
+edge = ctypes.addressof(ctypes.c_char.from_buffer(memory)) + page
+libc.mprotect(ctypes.c_void_p(edge), page, 0)
+print(sum(iter(lambda: max(0, libc.getdents64(fd, ctypes.c_void_p(edge - 256), page)), 0)))`)},
+	})
+}
+
+// This one is not parallel: a process that the test binary forks holds its descriptors for a moment.
+func TestFIFOReaderIsGoneOnceClosed(t *testing.T) {
+	harness.Require(t, "python3")
+	harness.Compare(t, "", python(withErrno+`
+os.mkfifo("fifo")
+seen = set()
+for _ in range(300):
+    first = os.open("fifo", os.O_RDONLY | os.O_NONBLOCK)
+    writer = os.open("fifo", os.O_WRONLY)
+    os.close(first)
+    os.close(os.open("fifo", os.O_RDONLY | os.O_NONBLOCK))
+    seen.add(attempt(os.write, writer, b"x"))
+    os.close(writer)
+print(seen)`))
+}

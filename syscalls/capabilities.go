@@ -1,0 +1,84 @@
+package syscalls
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/notif"
+	"github.com/bvisor/bvisor/threads"
+	"github.com/bvisor/bvisor/vfs"
+)
+
+// The kernel gives guests no capabilities. These calls show and change those that the VFS
+// emulates for root, so that a program which drops them is refused as it expects to be.
+
+// capHeader reads the header of either call. It returns the thread meant, and how many bytes of
+// data the caller's version has.
+func (c *Call) capHeader() (*threads.Thread, int, unix.Errno) {
+	const setsSize = 12
+	var header unix.CapUserHeader
+	if errno := c.read(c.Args[0], notif.Bytes(&header)); errno != 0 {
+		return nil, 0, errno
+	}
+	size := 2 * setsSize
+	switch header.Version {
+	case unix.LINUX_CAPABILITY_VERSION_1:
+		size = setsSize
+	case unix.LINUX_CAPABILITY_VERSION_2, unix.LINUX_CAPABILITY_VERSION_3:
+	default:
+		header.Version = unix.LINUX_CAPABILITY_VERSION_3
+		if errno := c.write(c.Args[0], notif.Bytes(&header.Version)); errno != 0 {
+			return nil, 0, errno
+		}
+		return nil, 0, unix.EINVAL
+	}
+	switch {
+	case header.Pid < 0:
+		return nil, 0, unix.EINVAL
+	case header.Pid == 0:
+		return c.Thread, size, 0
+	}
+	return c.Threads.Find(int(header.Pid)), size, 0
+}
+
+func (c *Call) fullCapabilities() uint32 {
+	if c.FS.Cred.UID == 0 {
+		return vfs.RootCapabilities
+	}
+	return 0
+}
+
+func capget(c *Call) Verdict {
+	thread, size, errno := c.capHeader()
+	switch {
+	case c.Args[1] == 0 && errno != unix.EFAULT: // It only asks for the version.
+		return Value(0)
+	case errno != 0:
+		return Errno(errno)
+	case thread == nil:
+		return Errno(unix.ESRCH)
+	}
+	full := c.fullCapabilities()
+	sets := [2]unix.CapUserData{{Effective: full &^ thread.Dropped.Effective, Permitted: full &^ thread.Dropped.Permitted}}
+	return Errno(c.write(c.Args[1], notif.Bytes(&sets)[:size]))
+}
+
+func capset(c *Call) Verdict {
+	var sets [2]unix.CapUserData
+	thread, size, errno := c.capHeader()
+	if errno == 0 && thread != c.Thread {
+		errno = unix.EPERM
+	}
+	if errno == 0 {
+		errno = c.read(c.Args[1], notif.Bytes(&sets)[:size])
+	}
+	if errno != 0 {
+		return Errno(errno)
+	}
+	full, want := c.fullCapabilities(), sets[0]
+	permitted := full &^ thread.Dropped.Permitted
+	if want.Permitted&^permitted != 0 || want.Effective&^want.Permitted != 0 || want.Inheritable != 0 || sets[1] != (unix.CapUserData{}) {
+		return Errno(unix.EPERM)
+	}
+	thread.Dropped = threads.Capabilities{Effective: full &^ want.Effective, Permitted: full &^ want.Permitted}
+	return Value(0)
+}
