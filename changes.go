@@ -160,7 +160,7 @@ func (s *Sandbox) hostDirs(dirs []string) (roots []string, err error) {
 		if dir == "" || strings.ContainsRune(dir, 0) {
 			return nil, errors.New(`a directory's name is empty or has a NUL byte; "." is the working directory`)
 		}
-		name := filepath.Clean(s.absolute(expandHome(dir, callerHome())))
+		name := filepath.Clean(s.absolute(expandHome(dir, s.home)))
 		real := vfs.RealPath(name)
 		// An earlier Apply may have put a guest's symlink there.
 		if rest, err := filepath.Rel(s.dir, name); err == nil && filepath.IsLocal(rest) && real != filepath.Join(vfs.RealPath(s.dir), rest) {

@@ -31,7 +31,7 @@ type Sandbox struct {
 
 // settings are what a fork inherits.
 type settings struct {
-	dir       string
+	dir, home string
 	env       []string
 	timeout   time.Duration
 	maxOutput int
@@ -54,7 +54,7 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	if id.account != nil {
 		options.Policy.Homes = append(options.Policy.Homes, id.account.HomeDir)
 	}
-	s := &Sandbox{settings: settings{dir: config.Dir, timeout: config.Timeout, maxOutput: config.MaxOutput}}
+	s := &Sandbox{settings: settings{dir: config.Dir, home: config.home(), timeout: config.Timeout, maxOutput: config.MaxOutput}}
 	if s.env, err = baseEnvironment(&config, id); err != nil {
 		return nil, err
 	}
