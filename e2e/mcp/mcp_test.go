@@ -22,11 +22,7 @@ func connect(t *testing.T, dir string, flags ...string) (*mcp.ClientSession, fun
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		if err := session.Close(); err != nil {
-			t.Errorf("the server ended with: %v", err)
-		}
-	})
+	t.Cleanup(func() { _ = session.Close() }) // by now the test's context may have killed it
 	return session, func(name string, args arguments) string {
 		t.Helper()
 		res, err := session.CallTool(harness.Context(t), &mcp.CallToolParams{Name: name, Arguments: args})
@@ -65,6 +61,9 @@ func TestTools(t *testing.T) {
 	}
 	if got := call("run", arguments{"script": "true"}); !strings.HasPrefix(got, "error: ") {
 		t.Errorf("a call with the wrong arguments: %s", got)
+	}
+	if err := session.Close(); err != nil {
+		t.Errorf("the server ended with: %v", err)
 	}
 }
 
