@@ -12,6 +12,8 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	_ "github.com/bvisor/bvisor/cmd/bvisor/internal/early" // starts init while the rest is initialised
 )
 
 // version is set by the linker in a release.

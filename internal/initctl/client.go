@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	_ "github.com/bvisor/bvisor/internal/initproc" // makes every embedder able to be an init
+	"github.com/bvisor/bvisor/internal/initspawn"
 	"github.com/bvisor/bvisor/internal/initwire"
 )
 
@@ -29,29 +28,13 @@ type Client struct {
 	start, end int
 }
 
-var environment = []string{
-	initwire.EnvVar + "=1", "GOMAXPROCS=1", "GOGC=25",
-	"GODEBUG=asyncpreemptoff=1,containermaxprocs=0,updatemaxprocs=0",
-}
-
 // Start runs the embedding program again, as an init that waits for a Setup.
 func Start() (*Client, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	p, err := initspawn.Start()
 	if err != nil {
-		return nil, fmt.Errorf("make a socket for the sandbox's init: %w", err)
-	}
-	defer func() { _ = unix.Close(pair[1]) }()
-	c := &Client{socket: pair[0], pidfd: -1}
-	const none = ^uintptr(0)
-	_, err = syscall.ForkExec("/proc/self/exe", []string{"bvisor-init"}, &syscall.ProcAttr{
-		Dir: "/", Env: environment, Files: []uintptr{none, none, none, initwire.SocketFD: uintptr(pair[1])},
-		Sys: &syscall.SysProcAttr{Setsid: true, PidFD: &c.pidfd},
-	})
-	if err != nil {
-		_ = unix.Close(c.socket)
 		return nil, fmt.Errorf("run /proc/self/exe as the sandbox's init: %w", err)
 	}
-	return c, nil
+	return &Client{socket: p.Socket, pidfd: p.PidFD}, nil
 }
 
 // FD returns the descriptor that is readable when init has sent an event or has gone.
