@@ -31,6 +31,9 @@ type comparison struct {
 	// The host directories in search are read in full, for other names of the files in wanted.
 	search []string
 	wanted map[uint64]bool
+	// covered is set below an opaque directory. There even what has been moved back to its own
+	// path is listed in full, since nothing of the host would show without it.
+	covered bool
 
 	found  []Change
 	bytes  int
@@ -134,7 +137,7 @@ func (c *comparison) names(path string, guest, host *Node, moved int64) (names [
 			return true
 		})
 	}
-	if guest != nil && (guest.hostPath() == path || guest.in != nil && guest.in.fixed) {
+	if guest != nil && (guest.hostPath() == path && !c.covered || guest.in != nil && guest.in.fixed) {
 		if guest.in != nil {
 			names = slices.Collect(maps.Keys(guest.in.entries))
 		}
@@ -147,7 +150,7 @@ func (c *comparison) names(path string, guest, host *Node, moved int64) (names [
 			errno = list(guest, nil)
 		}
 		// If the host has made a directory where the guests made one too, they deleted nothing in it.
-		if _, known := c.records[path]; errno == 0 && host != nil && host.IsDir() && (known || moved != 0 || guest == nil) {
+		if _, known := c.records[path]; errno == 0 && host != nil && host.IsDir() && (known || moved != 0 || c.covered || guest == nil) {
 			errno = list(host, nil)
 		}
 	}
@@ -164,7 +167,7 @@ func (c *comparison) visit(path string, guest, host *Node, moved int64) error {
 		return nil
 	case guest.in != nil && guest.in.fixed:
 		return c.entries(path, guest, nil, 0)
-	case guest.hostPath() == path && (guest.in == nil || !guest.in.changed):
+	case guest.hostPath() == path && !c.covered && (guest.in == nil || !guest.in.changed):
 		if guest.IsDir() && host != nil && host.IsDir() {
 			return c.entries(path, guest, host, 0)
 		}
@@ -188,7 +191,10 @@ func (c *comparison) visit(path string, guest, host *Node, moved int64) error {
 	} else if r.alive {
 		moved = r.taken
 	}
-	if err := c.entries(path, guest, host, moved); err != nil {
+	wasCovered := c.covered
+	c.covered = c.covered || change.Opaque
+	err = c.entries(path, guest, host, moved)
+	if c.covered = wasCovered; err != nil {
 		return err
 	}
 	if through && !change.Old.IsDir() && len(c.found) == before+1 {
@@ -235,8 +241,10 @@ func (c *comparison) compare(path string, guest, host *Node, moved int64) (chang
 	default:
 		change.Conflict = moved == 0 || !host.IsDir() && nanos(host.st.Ctime) > moved
 	}
-	change.Opaque = change.New.IsDir() && change.Old.IsDir() && change.New.Source != path && (known || moved != 0)
-	change.Kind, err = c.kindOf(&change, guest)
+	change.Opaque = change.New.IsDir() && change.Old.IsDir() && (c.covered || change.New.Source != path && (known || moved != 0))
+	if change.Kind, err = c.kindOf(&change, guest); change.Kind == Untouched && c.covered {
+		change.Kind = Touched
+	}
 	return change, err
 }
 

@@ -194,6 +194,8 @@ func TestChangesThatRunCodeNeedTheOptIn(t *testing.T) {
 		{"bare repository in two steps", `mkdir -p b/{objects,refs}; touch b/config`, `touch b/HEAD`, "+b/HEAD"},
 		{"linked hook", `ln -s ../../scripts/h .git/hooks/h`, `touch scripts/h`, "+scripts/h"},
 		{"hooksPath", `git config core.hooksPath .husky/_`, `ln -s scripts .husky`, "+.husky"},
+		{"hooksPath, with the settings in the way", `git config core.hooksPath scripts`, `rm .git/config; mkdir .git/config; touch .git/config/x scripts/h`,
+			"~.git/config +.git/config/x +scripts/h"},
 		{"included settings", `git config include.path ../team.cfg`, `touch team.cfg`, "+team.cfg"},
 		{"user's settings", ``, `touch .gitconfig`, "+.gitconfig"},
 		{"ordinary work", ``, `mkdir hooks; touch config hooks/h; git add .; git -c user.name=n -c user.email=e commit -qm m; git branch config`, ""},

@@ -85,6 +85,15 @@ func TestAnArchiveKnowsWhatItWasMadeFrom(t *testing.T) {
 	equal(t, "conflicts", conflicts(t, imported(t, dir, archive), dir), "added edited gone removed")
 }
 
+func TestWhatIsMovedBackIntoANewDirectorySurvivesAnArchive(t *testing.T) {
+	t.Parallel()
+	dir, sb := project(t, `mkdir -p d/e/e; touch d/f d/gone d/e/gone d/e/e/f`, `mv d old; mkdir d; mv old/{e,f} d; rm -r old d/e/gone`)
+	second := imported(t, dir, export(t, sb))
+	equal(t, "the tree", harness.Bash(t, second, names), "d d/e d/e/e d/e/e/f d/f ")
+	equal(t, "changes", listed(t, second, dir), "-d/e/gone -d/gone")
+	equal(t, "conflicts", conflicts(t, second, dir), "")
+}
+
 func TestTarReadsAnArchive(t *testing.T) {
 	t.Parallel()
 	dir, sb := project(t, `echo old | tee gone opened`, `: >>opened; rm gone; echo new >f; truncate -s 3M sparse; echo x >>sparse; touch /tmp/other`)

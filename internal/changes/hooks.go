@@ -53,20 +53,23 @@ var (
 // hookGuard recognises the changes that would make the host run code behind its user's back.
 type hookGuard struct {
 	written map[string]bool // the folded paths that the changes create or replace
-	gitDirs map[string]bool
+	gitDirs map[string]bool // those that a .git file names
 	// elsewhere are the folded paths to which the host's repositories lead for hooks and settings.
 	elsewhere []string
-	seen      map[string]bool
+	settings  map[string]bool // the files that have been read
+	// enclosing has, for a directory, the git directories that it is or is in.
+	enclosing map[string][]string
 }
 
 func newHookGuard(steps []*step) *hookGuard {
-	g := &hookGuard{written: map[string]bool{}, gitDirs: map[string]bool{}, seen: map[string]bool{}}
+	g := &hookGuard{written: map[string]bool{}, gitDirs: map[string]bool{}, settings: map[string]bool{}, enclosing: map[string][]string{}}
+	seen := map[string]bool{}
 	for _, s := range steps {
 		if s.New != nil {
 			g.written[foldPath(s.Path)] = true
 		}
-		for dir := path.Dir(s.Path); !g.seen[dir]; dir = path.Dir(dir) {
-			g.seen[dir] = true
+		for dir := path.Dir(s.Path); !seen[dir]; dir = path.Dir(dir) {
+			seen[dir] = true
 			g.follow(dir)
 		}
 	}
@@ -83,12 +86,8 @@ func (g *hookGuard) runsCode(c *vfs.Change) bool {
 	if redirects && (isDotGit(path.Base(c.Path)) || g.leadsToCode(folded)) {
 		return true
 	}
-	for dir := path.Dir(c.Path); dir != "/"; dir = path.Dir(dir) {
-		if g.isGitDir(dir) && g.runsInGitDir(c, dir) {
-			return true
-		}
-	}
-	return false
+	dirs := g.gitDirsAround(path.Dir(c.Path))
+	return len(dirs) > maxNesting || slices.ContainsFunc(dirs, func(dir string) bool { return g.runsInGitDir(c, dir) })
 }
 
 func (g *hookGuard) leadsToCode(folded string) bool {
@@ -113,15 +112,19 @@ func (g *hookGuard) runsInGitDir(c *vfs.Change, dir string) bool {
 		slices.ContainsFunc(parts, func(part string) bool { return slices.Contains(gitCodeDirs, part) })
 }
 
-// isGitDir also knows a bare repository, by what git looks for, before or after the changes.
-func (g *hookGuard) isGitDir(dir string) bool {
-	is, known := g.gitDirs[dir]
-	if !known {
-		has := func(name string) bool { return g.written[foldPath(dir+"/"+name)] || onHost(dir, name) }
-		is = isDotGit(path.Base(dir)) || has("HEAD") && (has("objects") || has("commondir"))
-		g.gitDirs[dir] = is
+// gitDirsAround also knows a bare repository, by what git looks for, before or after the changes.
+func (g *hookGuard) gitDirsAround(dir string) []string {
+	dirs, known := g.enclosing[dir]
+	if known || dir == "/" {
+		return dirs
 	}
-	return is
+	has := func(name string) bool { return g.written[foldPath(dir+"/"+name)] || onHost(dir, name) }
+	dirs = g.gitDirsAround(path.Dir(dir))
+	if len(dirs) <= maxNesting && (g.gitDirs[dir] || isDotGit(path.Base(dir)) || has("HEAD") && (has("objects") || has("commondir"))) {
+		dirs = append(slices.Clip(dirs), dir)
+	}
+	g.enclosing[dir] = dirs
+	return dirs
 }
 
 func onHost(dir, name string) bool {
@@ -132,6 +135,8 @@ func onHost(dir, name string) bool {
 const (
 	maxSettings = 1 << 20
 	maxIncludes = 8
+	// maxNesting is how many git directories may be inside each other before all below is suspect.
+	maxNesting = 16
 )
 
 var (
@@ -182,10 +187,10 @@ func (g *hookGuard) noteHooks(dir string) {
 }
 
 func (g *hookGuard) noteSettings(top, file string, depth int) {
-	if g.seen[file] || depth == 0 {
+	if g.settings[file] || depth == 0 {
 		return
 	}
-	g.seen[file] = true
+	g.settings[file] = true
 	g.note(file)
 	for _, found := range pathLine.FindAllStringSubmatch(readSmall(file), -1) {
 		if strings.EqualFold(found[1], "path") {
