@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/chaos"
 	"github.com/bvisor/bvisor/e2e/harness"
 )
 
@@ -206,6 +207,38 @@ func TestEmbedderKeepsItsOwnChildrenAndState(t *testing.T) {
 		return nil
 	})
 	equal(t, "the process's state", processState(t), before)
+}
+
+// A child of the embedder holds a copy of each descriptor until its own exec. That is rarely long
+// enough to matter, so this test holds one itself, until the exec's third try.
+func TestExecWaitsForAStrayWriter(t *testing.T) {
+	t.Parallel()
+	stores := harness.Dir(t)
+	var stray atomic.Pointer[os.File]
+	tries := 0
+	sb := fragile(t, bvisor.Config{StoreDir: stores}, chaos.Plan{
+		Faults: []chaos.Fault{{Effect: chaos.Delay, Delay: 1, Calls: []string{"exec"}, Program: "env"}},
+		Report: func(chaos.Action) {
+			if tries++; tries == 3 {
+				_ = stray.Load().Close()
+			}
+		},
+	})
+	harness.Bash(t, sb, "cp /bin/true true")
+	program, err := os.Stat("/bin/true")
+	must(t, err)
+	files, _ := filepath.Glob(stores + "/*/*")
+	files = slices.DeleteFunc(files, func(name string) bool {
+		info, err := os.Lstat(name)
+		return err != nil || info.Size() != program.Size()
+	})
+	if len(files) != 1 {
+		t.Fatalf("the copy is one of %q", files)
+	}
+	file, err := os.OpenFile(files[0], os.O_WRONLY, 0)
+	must(t, err)
+	stray.Store(file)
+	must(t, sb.Command(harness.Context(t), "env", "./true").Run())
 }
 
 func TestWriteThenExec(t *testing.T) { writeThenExec(t, 1) }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-multierror"
 
@@ -159,22 +160,15 @@ int main(void) { write(1, "before\n", 7); mkdir("made", 0755); write(1, "after\n
 
 func TestKillReachesChildrenBeingBorn(t *testing.T) {
 	t.Parallel()
-	sb, marker := sandbox(t), newMarker()
-	for round := range 4 {
-		cmd := start(t, sb, "(for i in {1..50}; do (setsid sleep "+marker+" &); done; sleep 100) & exec -a top sleep 100")
-		top := process(t, sb, "top")
-		var forker bvisor.Actor
-		harness.Eventually(t, "some daemons", func() bool {
-			processes := ofKind(tree(t, sb), bvisor.ProcessActor)
-			forker = processes[slices.IndexFunc(processes, func(p bvisor.Actor) bool { return p.Parent == top.ID })]
-			return len(processes) > 2+round
-		})
-		must(t, sb.Kill(forker.ID))
-		harness.Eventually(t, "the daemons to die", func() bool { return len(marked(marker)) == 0 })
-		equal(t, "processes", len(ofKind(tree(t, sb), bvisor.ProcessActor)), 1)
-		must(t, cmd.Kill())
-		_ = cmd.Wait()
-	}
+	sb := fragile(t, bvisor.Config{}, chaos.Plan{
+		Faults: []chaos.Fault{{Effect: chaos.Kill, Actor: bvisor.ProcessActor, Calls: []string{"mkdir"}}},
+		// Guests fork on while the supervisor waits here, so the tree that it kills is out of date.
+		Report: func(chaos.Action) { time.Sleep(300 * time.Millisecond) },
+	})
+	res, err := sb.Bash(harness.Context(t), harness.CompileC(t, runner)+"; until [ -e ready ]; do :; done; exec mkdir d")
+	must(t, err)
+	equal(t, "reason", res.Reason, bvisor.Killed)
+	awaitNoGuests(t, sb)
 }
 
 func TestSandboxEndsWithItsInitOrLauncher(t *testing.T) {
