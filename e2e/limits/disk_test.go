@@ -83,6 +83,14 @@ func TestCopyUpNeedsRoom(t *testing.T) {
 	sb.succeeds("cmp -n 3M %[1]s/a %[1]s/b", host)
 }
 
+func TestDfShowsTheLimit(t *testing.T) {
+	t.Parallel()
+	res := start(t, "", withDisk(16)).succeeds("head -c 4M /dev/zero >f; df -m --output=size,used,avail . | tail -1")
+	if got := strings.Join(strings.Fields(string(res.Stdout)), " "); got != "16 4 12" {
+		t.Errorf("size, used and available: %s", got)
+	}
+}
+
 func TestDefaultAllowsSparseFiles(t *testing.T) {
 	t.Parallel()
 	start(t, "", bvisor.Config{}).succeeds("truncate -s 1T sparse; echo end >>sparse")

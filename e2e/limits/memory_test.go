@@ -32,6 +32,17 @@ func TestMemoryLimitKills(t *testing.T) {
 	})
 }
 
+func TestDetachedSegmentsCount(t *testing.T) {
+	t.Parallel()
+	load := compileLoad(t)
+	eachMechanism(t, "memory", func(t *testing.T, cfg bvisor.Config) {
+		cfg.Limits.Memory = 32 * mib
+		sb := start(t, load, cfg)
+		sb.succeeds("LINGER_MS=0 $LOAD detached-segments 20")
+		sb.hits("memory", "$LOAD heap 20")
+	})
+}
+
 func TestMemoryIsCountedOnce(t *testing.T) {
 	t.Parallel()
 	load := compileLoad(t)

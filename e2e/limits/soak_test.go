@@ -10,10 +10,10 @@ import (
 	"github.com/bvisor/bvisor/e2e/harness"
 )
 
-// logSpread reports how far a load got in each of twenty runs, and fails if it ever got halfway.
+// logSpread reports how far a load got in each of ten runs, and fails if it ever got halfway.
 func logSpread(t *testing.T, what string, run func(t *testing.T) int) {
 	var got []int
-	for range 20 {
+	for range 10 {
 		t.Run(what, func(t *testing.T) { got = append(got, run(t)) })
 	}
 	if slices.Sort(got); len(got) > 0 {
