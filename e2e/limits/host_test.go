@@ -67,6 +67,20 @@ func TestCgroupsGoWhenTheEmbedderIsKilled(t *testing.T) {
 	harness.Eventually(t, "the cgroups to go", func() bool { return len(cgroupsOf(t, cmd.Process.Pid)) == 0 })
 }
 
+func TestNothingRunsOutsideItsCgroup(t *testing.T) {
+	needCgroups(t)
+	sb := start(t, "", bvisor.Config{Limits: bvisor.Limits{Memory: 64 * mib}})
+	for _, dir := range cgroupsOf(t, os.Getpid()) {
+		if err := os.Remove(dir); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var failed *bvisor.StartError
+	if out, err := sb.Command(harness.Context(t), "echo", "ran").Output(); len(out) > 0 || !errors.As(err, &failed) {
+		t.Errorf("with its cgroup gone: output %q, error %v", out, err)
+	}
+}
+
 func TestRequireCgroups(t *testing.T) {
 	for _, limits := range []bvisor.Limits{{}, {Memory: 64 * mib}} {
 		sb, err := bvisor.New(harness.Context(t), bvisor.Config{Limits: limits, Require: []bvisor.Layer{bvisor.Cgroups}})

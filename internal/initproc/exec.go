@@ -188,6 +188,13 @@ func (t *tracer) execed(leader *task) {
 		t.endClone(caller)
 	}
 	leader.space = new(addressSpace)
+	if s := leader.command.script; s != nil {
+		if t.limiter.enrol(leader.tid) != 0 {
+			s.steps[len(s.steps)-1].result = -int64(syscall.EPERM) // as the exec's own failure
+			_ = syscall.Kill(leader.tid, syscall.SIGKILL)
+			return
+		}
+	}
 	t.link.send(initwire.Event{Kind: initwire.Execed, Tid: int32(leader.tid), Peer: int32(former)})
 	if plan == nil || !runsAsPlanned(leader.tid, plan) {
 		_ = syscall.Kill(leader.tid, syscall.SIGKILL)
@@ -197,9 +204,6 @@ func (t *tracer) execed(leader *task) {
 		c.script = nil
 		// Not sooner: until now the setting would have spread to init, through shared memory.
 		_ = writeFile(procPath(leader.tid, "oom_score_adj"), "1000")
-		if !t.limiter.enrol(leader.tid) {
-			_ = syscall.Kill(leader.tid, syscall.SIGKILL)
-		}
 	}
 	leader.resume(0)
 }

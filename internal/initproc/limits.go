@@ -1,6 +1,10 @@
 package initproc
 
-import "github.com/bvisor/bvisor/internal/initwire"
+import (
+	"syscall"
+
+	"github.com/bvisor/bvisor/internal/initwire"
+)
 
 // limiter is init's part in the memory and CPU limits.
 type limiter struct {
@@ -9,15 +13,15 @@ type limiter struct {
 	held    map[*task]bool // stopped until the pause ends
 }
 
-// enrol moves a command's first process into the sandbox's cgroups, and reports whether it could.
+// enrol moves a command's first process into the sandbox's cgroups.
 // Until its exec that process shares init's memory, and the OOM killer would take both.
-func (l *limiter) enrol(pid int) bool {
+func (l *limiter) enrol(pid int) syscall.Errno {
 	for _, dir := range l.cgroups {
-		if writeFile(dir+"/cgroup.procs", itoa(pid)) != 0 {
-			return false
+		if errno := writeFile(dir+"/cgroup.procs", itoa(pid)); errno != 0 {
+			return errno
 		}
 	}
-	return true
+	return 0
 }
 
 func (t *tracer) throttle(r *initwire.Throttle) {

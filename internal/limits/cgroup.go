@@ -79,7 +79,12 @@ func (c *cgroups) configure(controller string, set func(dir string, v2 bool) err
 		return fmt.Errorf("make a cgroup in %s: %w", home.dir, err)
 	}
 	sweep(home.dir)
-	err := set(dir, home.v2)
+	var err error
+	if kind := string(bytes.TrimSpace(readFile(dir + "/cgroup.type"))); home.v2 && kind != "domain" {
+		err = fmt.Errorf("a cgroup in %s is of type %q, which no process can join", home.dir, kind)
+	} else {
+		err = set(dir, home.v2)
+	}
 	if err != nil && unix.Rmdir(dir) == nil {
 		c.announce(dir, true)
 	} else {

@@ -12,7 +12,7 @@ const (
 	// idleRest is how many times longer than a round of the idle watch the gap after it is. The
 	// watch so takes the same small share of a core however many sandboxes are idle.
 	idleRest   = 200
-	minIdleGap = 20 * time.Millisecond
+	minIdleGap = 50 * time.Millisecond
 	maxIdleGap = time.Second
 )
 

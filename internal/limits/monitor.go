@@ -108,7 +108,7 @@ func (m *Monitor) Start() error {
 			err, m.groups = errors.Join(err, m.groups.remove()), nil
 		}
 		if err != nil {
-			return fmt.Errorf("cgroups are required, but cannot be used here: %w; run in a delegated cgroup, or do not require them", err)
+			return fmt.Errorf("cgroups are required, but cannot be used here: %w; do not require them, and limits are sampled", err)
 		}
 	}
 	if memoryErr != nil {
