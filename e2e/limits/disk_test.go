@@ -37,7 +37,12 @@ func TestFullStoreStaysUsable(t *testing.T) {
 	}
 	sb.succeeds("rm big; head -c 8M /dev/zero >small; rm small")
 	sb.hits("disk", "head -c 64M /dev/zero >big")
-	sb.succeeds(": >big; head -c 8M /dev/zero >small")
+	sb.succeeds(": >big; head -c 8M /dev/zero >small; rm small")
+	sb.hits("disk", "head -c 64M /dev/zero >big")
+	sb.succeeds("truncate -s 0 big; head -c 8M /dev/zero >small")
+	if err := sb.WriteFile("api", make([]byte, 9*mib), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("WriteFile of more than is left: %v", err)
+	}
 }
 
 func TestEveryWayToFillTheStore(t *testing.T) {
@@ -55,6 +60,11 @@ func TestEveryWayToFillTheStore(t *testing.T) {
 func TestWriterThatIgnoresTheSignalIsNamed(t *testing.T) {
 	t.Parallel()
 	start(t, "", withDisk(1)).hits("disk", "trap '' XFSZ; head -c 4M /dev/zero >big")
+}
+
+func TestNoFileIsLargerThanTheLimit(t *testing.T) {
+	t.Parallel()
+	start(t, "", withDisk(1)).hits("disk", "dd if=/dev/zero of=sparse bs=1M seek=9 count=1 conv=notrunc")
 }
 
 func TestOnlyTheWriterIsKilled(t *testing.T) {

@@ -223,10 +223,10 @@ func (m *Monitor) Exited(pid int, status syscall.WaitStatus, cpu time.Duration, 
 	if p == nil {
 		return
 	}
-	// RLIMIT_FSIZE stops a writer with a signal or an error that the supervisor does not see.
-	first := p.parent == nil // only the driver changes that
-	if limit == "" && m.Plan.MaxFileSize > 0 && !p.command.startedFull &&
-		(status.Signal() == syscall.SIGXFSZ || first && status != 0) && m.store.full(true) {
+	// RLIMIT_FSIZE stops a writer with a signal, or with an error that the supervisor does not see.
+	commandFailed := status != 0 && p.parent == nil // only the driver changes parent
+	if limit == "" && m.Plan.MaxFileSize > 0 &&
+		(status.Signal() == syscall.SIGXFSZ || commandFailed && !p.command.startedFull && m.store.full(true)) {
 		limit = Disk
 	}
 
