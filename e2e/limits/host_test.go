@@ -137,7 +137,7 @@ func TestFlags(t *testing.T) {
 		{"--memory 32 " + load + " heap 128", 137, "memory limit (32 MiB)"},
 		{"--memory 0.25GiB --disk 1g --pids 9 --cpus .5 true", 0, ""},
 		{"--disk unlimited --pids unlimited --memory 0 true", 0, ""},
-		{"--disk 8M " + load + " keep-size 64", 3, "disk limit (8 MiB)"},
+		{"--disk 8M fallocate -l 64M big", 1, "disk limit (8 MiB)"},
 		{"--pids 5 " + load + " tasks 20", 1, "pids limit (5)"},
 		{"--memory lots true", 125, "--memory"},
 		{"--memory 1k true", 125, "memory"},

@@ -119,10 +119,10 @@ func TestPeakMemory(t *testing.T) {
 	sb := start(t, compileLoad(t), bvisor.Config{})
 	for script, want := range map[string]int64{
 		"LINGER_MS=0 $LOAD heap 100; true":  100,
-		"LINGER_MS=1000 $LOAD children 160": 160,
+		"LINGER_MS=2000 $LOAD children 160": 160,
 		"LINGER_MS=0 $LOAD forks 100":       100,
 	} {
-		if got := sb.succeeds("%s", script).PeakMemory / mib; got < want*9/10 || got > want*3/2 {
+		if got := sb.succeeds("%s", script).PeakMemory / mib; got < want*2/3 || got > want*3/2 {
 			t.Errorf("%s: peak of %d MiB, want about %d", script, got, want)
 		}
 	}

@@ -10,10 +10,10 @@ import (
 	"github.com/bvisor/bvisor/e2e/harness"
 )
 
-// logSpread reports how far a load got in each of ten runs, and fails if it ever got halfway.
+// logSpread reports how far a load got in each of twenty runs, and fails if it ever got halfway.
 func logSpread(t *testing.T, what string, run func(t *testing.T) int) {
 	var got []int
-	for range 10 {
+	for range 20 {
 		t.Run(what, func(t *testing.T) { got = append(got, run(t)) })
 	}
 	if slices.Sort(got); len(got) > 0 {
@@ -56,11 +56,18 @@ func TestSoakHalfACore(t *testing.T) {
 	harness.Soak(t)
 	load := compileLoad(t)
 	eachMechanism(t, "cpus", func(t *testing.T, cfg bvisor.Config) {
-		cfg.Limits.CPUs = 0.5
-		res := start(t, load, cfg).succeeds("$LOAD spin 5000")
-		cores := float64(spun(t, res)) / float64(res.Duration)
-		if t.Logf("%.3f cores", cores); cores < 0.4 || cores > 0.6 {
+		cores := func(limit float64) float64 {
+			cfg.Limits.CPUs = limit
+			res := start(t, load, cfg).succeeds("$LOAD spin 5000")
+			return float64(spun(t, res)) / float64(res.Duration)
+		}
+		free, half := cores(0), cores(0.5)
+		t.Logf("%.3f cores, and %.3f with no limit", half, free)
+		switch {
+		case half > 0.6 || half < 0.4 && free >= 1:
 			t.Error("want about half of one")
+		case half < 0.4:
+			t.Skip("the machine is too busy to have half a core to give")
 		}
 	})
 }

@@ -257,7 +257,7 @@ func (g *diskGuard) check(guests []*process, eager bool) (writers []*process, ro
 			g.store.dropUnused(v, guests)
 		}
 		used, _ = g.store.usage()
-		full := used >= g.store.limit
+		full := used > g.store.limit // to fit exactly is no offence
 		if full {
 			writers = g.writers(guests, v.dev, sizes)
 		}

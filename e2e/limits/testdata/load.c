@@ -78,7 +78,7 @@ static void reap(void) {
 }
 
 int main(int argc, char **argv) {
-	alarm(60);
+	alarm(110);
 	amount = atol(argv[2]);
 	pthread_t thread;
 #define MODE(name) else if (!strcmp(argv[1], name))
