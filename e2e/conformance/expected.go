@@ -1,0 +1,65 @@
+package main
+
+import (
+	_ "embed"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/bvisor/bvisor/e2e/harness/setting"
+)
+
+//go:embed expected.txt
+var expectedText string
+
+// An expectation is a line of expected.txt: cases that are known to miss, and why.
+type expectation struct {
+	line           int
+	settings       []string
+	file           string
+	cases          *regexp.Regexp
+	reason         string
+	blocked, flaky bool
+}
+
+func parseExpected(text string) (all []*expectation, err error) {
+	var heading expectation
+	for i, line := range strings.Split(text, "\n") {
+		words := strings.Fields(line)
+		if len(words) == 0 || strings.HasPrefix(line, "#") {
+			continue
+		}
+		if line[0] != '\t' && line[0] != ' ' {
+			kind, reason, _ := strings.Cut(line, ": ")
+			if !slices.Contains([]string{"blocked", "differs", "flaky"}, kind) || strings.TrimSpace(reason) == "" {
+				return nil, fmt.Errorf("line %d: want \"blocked: \", \"differs: \" or \"flaky: \" and a reason", i+1)
+			}
+			heading = expectation{reason: reason, blocked: kind == "blocked", flaky: kind == "flaky"}
+			continue
+		}
+		if heading.reason == "" || len(words) != 3 {
+			return nil, fmt.Errorf("line %d: want settings, a file and a case, below a reason", i+1)
+		}
+		e := heading
+		e.line, e.settings, e.file = i+1, strings.Split(words[0], ","), words[1]
+		if words[0] == "all" {
+			e.settings = setting.All
+		}
+		for _, name := range e.settings {
+			if !slices.Contains(setting.All, name) {
+				return nil, fmt.Errorf("line %d: no setting is called %q", i+1, name)
+			}
+		}
+		if len(selectFiles(e.file)) != 1 {
+			return nil, fmt.Errorf("line %d: no file is called %q", i+1, e.file)
+		}
+		e.cases = regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(words[2]), `\*`, ".*") + "$")
+		all = append(all, &e)
+	}
+	return all, nil
+}
+
+func (e *expectation) covers(setting, file, name string) bool {
+	return e.file == file && slices.Contains(e.settings, setting) && e.cases.MatchString(name)
+}

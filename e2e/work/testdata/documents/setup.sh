@@ -1,0 +1,1 @@
+for name in report.pdf moving.gif letter.docx book.xlsx; do echo "an older $name" >$name; done
