@@ -64,7 +64,7 @@ func parsePython(line string) (event, bool) {
 type outcome struct {
 	Status       status
 	SkippedParts int    `json:",omitempty"`
-	Output       string `json:",omitempty"` // the start of what it printed, unless it passed
+	Output       string `json:",omitempty"` // the start of what it printed, unless it passed at once
 	Retried      bool   `json:",omitempty"`
 }
 

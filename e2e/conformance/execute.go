@@ -106,12 +106,14 @@ func (s side) run(ctx context.Context, p *program, cases []string) (map[string]o
 		waiting = append(unstarted, waiting[count:]...)
 	}
 	for _, name := range cases {
-		if first := results[name].Status; first != passed && first != skipped && len(cases) > 1 {
+		if first := results[name]; first.Status != passed && first.Status != skipped && len(cases) > 1 {
 			if _, err := s.batch(ctx, p, []string{name}, results); err != nil {
 				return nil, err
 			}
 			second := results[name]
-			second.Retried = true
+			if second.Retried = true; second.Status == passed {
+				second.Output = first.Output
+			}
 			results[name] = second
 		}
 	}

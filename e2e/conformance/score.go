@@ -100,14 +100,13 @@ func (r *report) add(c *comparison) {
 			fmt.Fprintf(r.out, "  NEW MISS: %s %s %s %s\n", c.setting, c.id(), m.name, m.outcome.Status)
 		}
 		if m.expected == nil || r.verbose {
-			for line := range strings.Lines(m.outcome.Output) {
-				fmt.Fprintf(r.out, "    | %s\n", printable(strings.TrimRight(line, "\n")))
-			}
+			r.quote(m.outcome.Output)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.inside)) {
 		if o := c.inside[name]; o.Status == passed && o.Retried {
 			fmt.Fprintf(r.out, "  passed only when run again alone: %s\n", name)
+			r.quote(o.Output)
 		}
 	}
 	for _, e := range r.expected {
@@ -131,12 +130,15 @@ func (r *report) add(c *comparison) {
 	r.totals[key].add(s)
 }
 
-// printable keeps a case's output from driving the terminal.
-func printable(line string) string {
-	if strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && !strconv.IsPrint(r) }) {
-		return strconv.Quote(line)
+// quote prints a case's output, and keeps it from driving the terminal.
+func (r *report) quote(output string) {
+	for line := range strings.Lines(output) {
+		line = strings.TrimRight(line, "\n")
+		if strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && !strconv.IsPrint(r) }) {
+			line = strconv.Quote(line)
+		}
+		fmt.Fprintf(r.out, "    | %s\n", line)
 	}
-	return line
 }
 
 // finish prints the scores, and returns the number of new misses.
