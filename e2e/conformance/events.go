@@ -93,7 +93,7 @@ func (t *tally) add(line string) bool {
 	e, isEvent := t.parse(line)
 	o, wanted := t.outcomes[e.name]
 	if !isEvent || !wanted {
-		if room := maxOutput - len(t.current.Output); room > 0 && strings.TrimSpace(line) != "" {
+		if room := maxOutput - len(t.current.Output); room > 0 && strings.TrimSpace(line) != "" && line[0] != '\x16' {
 			t.current.Output += line[:min(room, len(line))] + "\n"
 		}
 		return false

@@ -87,7 +87,10 @@ func (j job) run(t *testing.T) {
 	harness.Native(t, dir, "[ ! -e setup.sh ] || . ./setup.sh")
 	harness.Unchanged(t, dir, home) // Tools keep caches and profiles in the home directory.
 
-	sb := harness.New(t, bvisor.Config{Dir: dir, Env: []string{"HOME=" + home, "LC_ALL=C.UTF-8"}, Timeout: 10 * time.Minute})
+	sb := harness.New(t, bvisor.Config{
+		Dir: dir, Env: []string{"HOME=" + home, "LC_ALL=C.UTF-8"}, Timeout: 10 * time.Minute,
+		Network: bvisor.Network{Mode: bvisor.NoNetwork},
+	})
 	res, err := sb.Bash(t.Context(), "set -euo pipefail; . ./job.sh")
 	if err != nil {
 		t.Fatal(err)
