@@ -126,7 +126,12 @@ func accept4(c *Call) Verdict {
 				return Errno(errno)
 			}
 		}
-		return lends(r.Accepted.FD, c.int(3)&unix.SOCK_CLOEXEC != 0, r.Accepted.Done)
+		// The supervisor's copy goes before the reply, or a quick close would not reach the peer at once.
+		fd, errno := c.Listener.AddFD(c.id, r.Accepted.FD, c.int(3)&unix.SOCK_CLOEXEC != 0)
+		if r.Accepted.Done(); errno != 0 {
+			return Errno(errno)
+		}
+		return Value(fd)
 	})
 }
 
