@@ -1,0 +1,42 @@
+# The TypeScript SDK.
+
+NODE_SDK := sdk/node
+NODE_TOOLS := $(NODE_SDK)/node_modules/.package-lock.json
+NODE_LIB := $(NODE_SDK)/lib/index.js
+
+.PHONY: node test-node lint-node bench-node test-dist-node clean-node
+
+test: test-node
+lint: lint-node
+bench: bench-node
+dist-npm: $(NODE_LIB)
+test-dist: test-dist-node
+clean: clean-node
+
+# Some packages hold Go files, which gofmt and go vet would take for the project's.
+$(NODE_TOOLS): $(NODE_SDK)/package-lock.json
+	cd $(NODE_SDK) && npm ci --include=dev --ignore-scripts --no-audit --no-fund
+	find $(NODE_SDK)/node_modules -name '*.go' -delete
+
+$(NODE_LIB): $(NODE_TOOLS) $(NODE_SDK)/tsconfig.json $(wildcard $(NODE_SDK)/src/*)
+	cd $(NODE_SDK) && rm -rf lib && node_modules/.bin/tsc
+
+# Makes sdk/node a package that npm can install.
+node: build $(NODE_LIB)
+	install -D bin/bvisor $(NODE_SDK)/bin/bvisor
+
+test-node: node
+	GO='$(GO)' node $(NODE_SDK)/scripts/test.mjs
+
+# Building the library is its type check.
+lint-node: $(NODE_LIB)
+	cd $(NODE_SDK) && node_modules/.bin/eslint --max-warnings 0 .
+
+bench-node: node
+	GO='$(GO)' node $(NODE_SDK)/bench/command.mjs
+
+test-dist-node: dist node
+	node $(NODE_SDK)/test/install/install.test.mjs
+
+clean-node:
+	cd $(NODE_SDK) && rm -rf bin lib node_modules

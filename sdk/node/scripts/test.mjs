@@ -1,0 +1,33 @@
+// Runs the tests in each setting that this account can make, or in those of BVISOR_TEST_SETTINGS.
+
+import { execFileSync, spawnSync } from "node:child_process";
+import fs from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+const sdk = fileURLToPath(new URL("..", import.meta.url));
+const wanted = process.env.BVISOR_TEST_SETTINGS?.split(/[, ]+/).filter(Boolean) ?? [];
+
+// The user setting may be unable to read the checkout, so the tests run from a copy.
+const stage = fs.mkdtempSync(join(process.env.BVISOR_TEST_DIR || "/var/tmp", "bvisor-test-"));
+try {
+  for (const name of ["package.json", "bin", "lib", "test"]) fs.cpSync(join(sdk, name), join(stage, name), { recursive: true });
+  const node = join(stage, "node");
+  fs.cpSync(process.execPath, node);
+  const as = join(stage, "as");
+  execFileSync(process.env.GO || "go", ["build", "-o", as, "./e2e/harness/cmd/as"], { cwd: join(sdk, "../..") });
+  execFileSync("chmod", ["-R", "a+rX", stage]);
+
+  const tests = fs.readdirSync(join(stage, "test")).filter((name) => name.endsWith(".test.mjs"));
+  const settings = [...execFileSync(as, { encoding: "utf8" }).matchAll(/^setting (\w+): (.*)$/gm)]
+    .filter(([, name]) => wanted.length === 0 || wanted.includes(name));
+  if (settings.length === 0) console.log(`sdk/node: skipped, since it has no setting "${wanted}"`);
+  for (const [line, name, state] of settings) {
+    console.log(`sdk/node: ${line}`);
+    if (state !== "available") continue;
+    const args = [name, node, "--test", "--test-reporter=dot", ...tests.map((file) => join("test", file))];
+    if (spawnSync(as, args, { cwd: stage, stdio: "inherit" }).status !== 0) process.exitCode = 1;
+  }
+} finally {
+  fs.rmSync(stage, { recursive: true });
+}

@@ -1,0 +1,74 @@
+// Turns a sandbox's options into the protocol's `config`.
+
+import { isIPv6 } from "node:net";
+import { resolve } from "node:path";
+import * as check from "./check.js";
+import type { Hooks } from "./types.js";
+
+const DEFAULT_MAX_OUTPUT = 16 << 20;
+const UNLIMITED = -1;
+
+const strings = check.list(check.path);
+const layers = check.list(check.oneOf("landlock", "namespaces", "cgroups"));
+const ruleFields = { mode: check.oneOf("outbound", "none"), allow: strings, deny: strings };
+const portFields = check.options({ guest: check.integer(1, 65535), port: check.integer(0, 65535), host: check.path });
+
+/** They cannot be left out, since the defaults open the network. */
+export const networkRules: check.Check<object> = (value, name) => check.options(ruleFields)(value ?? null, name);
+
+const mapping: check.Check<string> = (value, name) => {
+  if (typeof value === "string") return value;
+  const { guest, port = 0, host = "127.0.0.1" } = portFields(value, name);
+  if (guest === undefined) throw check.invalid(`${name}.guest`, "a port", guest);
+  return `${isIPv6(host) ? `[${host}]` : host}:${port}:${guest}`;
+};
+
+function orInfinity(finite: check.Check<number>, infinite: number): check.Check<number> {
+  return (value, name) => (value === Infinity ? infinite : finite(value, name));
+}
+
+const sandboxOptions = check.options({
+  dir: check.path,
+  env: check.environment,
+  inheritEnv: check.flag,
+  timeoutMs: check.milliseconds,
+  lifetimeMs: check.milliseconds,
+  maxOutput: check.size,
+  hide: strings,
+  expose: strings,
+  share: strings,
+  strict: check.flag,
+  user: (value, name) => (typeof value === "number" ? String(value) : check.path(value, name)),
+  without: layers,
+  require: layers,
+  storeDir: check.path,
+  network: check.options({ ...ruleFields, ports: check.list(mapping), dns: strings }),
+  limits: check.options({
+    memory: orInfinity(check.size, 0),
+    disk: orInfinity(check.size, UNLIMITED),
+    pids: orInfinity(check.integer(0, 2 ** 31 - 1), UNLIMITED),
+    cpus: orInfinity(check.amount, 0),
+  }),
+  hooks: check.options({ exec: check.callback, connect: check.callback, trace: check.callback }),
+  import: check.data,
+  signal: check.signal,
+});
+
+export function parseOptions(options: unknown) {
+  const { dir, inheritEnv, timeoutMs, lifetimeMs, maxOutput, storeDir, hooks, signal, import: archive, ...alike } =
+    sandboxOptions(options, "options");
+  const config = {
+    ...alike,
+    // The server's own directory and environment are not this process's present ones.
+    dir: resolve(dir ?? "."),
+    base_env: Object.entries(process.env).map(([name, value = ""]) => `${name}=${value}`),
+    store_dir: storeDir && resolve(storeDir),
+    inherit_env: inheritEnv,
+    timeout_ms: timeoutMs,
+    lifetime_ms: lifetimeMs,
+    max_output: maxOutput || DEFAULT_MAX_OUTPUT,
+    hooks: Object.keys(hooks ?? {}),
+  };
+  // The caller's own object, so that methods keep their `this`.
+  return { config, archive, signal, hooks: hooks && (options as { hooks: Hooks }).hooks };
+}

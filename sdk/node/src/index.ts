@@ -1,0 +1,6 @@
+/// <reference types="node" preserve="true" />
+
+export type { Command, Process } from "./command.js";
+export { AbortError, CommandError, SandboxError } from "./errors.js";
+export { doctor, Sandbox } from "./sandbox.js";
+export type * from "./types.js";

@@ -1,0 +1,307 @@
+import { resolve } from "node:path";
+import type { Duplex, Readable, Writable } from "node:stream";
+import { actorOf, eventsOf, type WireActor } from "./actors.js";
+import { Call } from "./call.js";
+import * as check from "./check.js";
+import { argv as checkArgv, script as checkScript, Command, Process } from "./command.js";
+import { networkRules, parseOptions } from "./config.js";
+import { attempt, quiet, SandboxError } from "./errors.js";
+import { Sink } from "./input.js";
+import { Collector, Source } from "./output.js";
+import { Server } from "./server.js";
+import { Session } from "./session.js";
+import { download, socket, upload } from "./streams.js";
+import type * as types from "./types.js";
+
+/** The most that `readFile` and `diff` hold in memory. A guest can make a file of any size. */
+const MAX_FILE = 1 << 30;
+const MAX_DIFF = 256 << 20;
+
+const { signal, flag } = check;
+const mode = check.integer(0, 0o777);
+const dirs = check.list(check.path);
+const abortable = check.options({ signal });
+const readOptions = check.options({ signal, encoding: check.encoding });
+const writeOptions = check.options({ signal, mode, append: flag });
+const mkdirOptions = check.options({ signal, mode });
+const rmOptions = check.options({ signal, recursive: flag });
+const changeOptions = check.options({ signal, dirs });
+const applyOptions = check.options({ signal, dirs, allowHooks: flag });
+const doctorOptions = check.options({ signal, storeDir: check.path });
+
+type WireFile = Omit<types.FileInfo, "mtimeMs"> & { mtime_ms: number };
+
+function fileOf({ mtime_ms, ...alike }: WireFile): types.FileInfo {
+  return { ...alike, mtimeMs: mtime_ms };
+}
+
+function start(options: unknown): Session {
+  const { config, archive, hooks, signal } = parseOptions(options);
+  const server = Server.get();
+  return new Session(server, config.max_output, (sandbox) => {
+    if (hooks) server.hooks.add(sandbox, hooks);
+    const input = archive === undefined ? undefined : new Sink(server);
+    const call = new Call<{ ports: types.Port[] }>(server, { op: "new", fields: { sandbox, config }, input, signal });
+    if (archive !== undefined) input?.feed(archive, call);
+    return call;
+  });
+}
+
+/**
+ * A private view of the machine, in which commands run. Its files and background processes last from
+ * one command to the next, until `close` or until Node exits.
+ */
+export class Sandbox implements AsyncDisposable {
+  readonly #session: Session;
+
+  /** Starts a sandbox, which can be used at once. If it cannot start, every call on it fails and says why. */
+  constructor(options?: types.SandboxOptions) {
+    this.#session = options instanceof Session ? options : start(options);
+  }
+
+  /** Starts a sandbox, and waits until it has. */
+  static create(options?: types.SandboxOptions): Promise<Sandbox> {
+    return attempt(() => new Sandbox(options).#ready());
+  }
+
+  /** Runs a script with bash, or with sh where there is no bash, and captures its output. */
+  runCmd(script: string, options?: types.RunOptions): Command {
+    return new Command(this.#session, checkScript(script), options);
+  }
+
+  /** Runs a program with no shell, and captures its output. */
+  run(argv: readonly string[], options?: types.RunOptions): Command {
+    return new Command(this.#session, checkArgv(argv), options);
+  }
+
+  /** Starts a script (a string) or a program (an array) with live streams. */
+  spawn(command: string | readonly string[], options?: types.SpawnOptions): Process {
+    return new Process(this.#session, typeof command === "string" ? checkScript(command) : checkArgv(command), options);
+  }
+
+  /** Reads a file of up to 1 GiB. Use `createReadStream` for more. */
+  readFile(path: string, options?: types.Abortable): Promise<Buffer>;
+  readFile(path: string, options: BufferEncoding | (types.Abortable & { encoding: BufferEncoding })): Promise<string>;
+  readFile(path: string, options?: BufferEncoding | types.Abortable): Promise<Buffer | string> {
+    return attempt(() => {
+      const { encoding, signal } = readOptions(typeof options === "string" ? { encoding: options } : options, "options");
+      const bytes = this.#collect("read_file", check.path(path, "path"), signal, MAX_FILE, "use createReadStream");
+      return bytes.then((all) => (encoding ? all.toString(encoding) : all));
+    });
+  }
+
+  /** Writes a file, creating it if need be. Its directory must exist. */
+  writeFile(path: string, data: types.Data, options?: types.WriteOptions): Promise<void> {
+    return attempt(() => {
+      check.data(data, "data");
+      const [sink, call] = this.#write(path, options);
+      sink.feed(data, call);
+      return call.done;
+    });
+  }
+
+  /** Reads a file of any size. */
+  createReadStream(path: string, options?: types.Abortable): Readable {
+    return this.#download("read_file", { path: check.path(path, "path"), ...abortable(options, "options") });
+  }
+
+  /** Writes a file of any size. The stream finishes once all of it is in the file. */
+  createWriteStream(path: string, options?: types.WriteOptions): Writable {
+    return upload(...this.#write(path, options));
+  }
+
+  /** Describes a file, following symlinks. */
+  stat(path: string, options?: types.Abortable): Promise<types.FileInfo> {
+    return attempt(() => this.#atPath<WireFile>("stat", path, abortable(options, "options")).then(fileOf));
+  }
+
+  /** Describes a file, or a symlink itself. */
+  lstat(path: string, options?: types.Abortable): Promise<types.FileInfo> {
+    return attempt(() =>
+      this.#atPath<WireFile>("stat", path, { ...abortable(options, "options"), no_follow: true }).then(fileOf),
+    );
+  }
+
+  /** Describes a directory's entries, in order of name, following no symlink. */
+  readdir(path: string, options?: types.Abortable): Promise<types.FileInfo[]> {
+    return attempt(() =>
+      this.#atPath<WireFile[]>("list", path, abortable(options, "options")).then((files) => files.map(fileOf)),
+    );
+  }
+
+  /** Makes a directory and any that are missing above it. The default mode is 0o755. */
+  mkdir(path: string, options?: types.Abortable & { mode?: number | undefined }): Promise<void> {
+    return attempt(() => this.#atPath("mkdir", path, mkdirOptions(options, "options")));
+  }
+
+  /** Removes a file or an empty directory. With `recursive` it removes a tree, and a missing one is no error. */
+  rm(path: string, options?: types.Abortable & { recursive?: boolean | undefined }): Promise<void> {
+    return attempt(() => this.#atPath("remove", path, rmOptions(options, "options")));
+  }
+
+  /** Moves a file or directory, replacing what is at the new name. */
+  rename(path: string, to: string, options?: types.Abortable): Promise<void> {
+    return attempt(() => this.#atPath("rename", path, { ...abortable(options, "options"), to: check.path(to, "to") }));
+  }
+
+  /** Lists the paths that differ from the host's. */
+  changes(options?: types.ChangeOptions): Promise<types.Change[]> {
+    return attempt(() => this.#ask("changes", changeOptions(options, "options")));
+  }
+
+  /** Gives the changes under a directory as a patch of up to 256 MiB. Use `createDiffStream` for more, or for its exact bytes. */
+  diff(path = ".", options?: types.Abortable): Promise<string> {
+    return attempt(() => {
+      const { signal } = abortable(options, "options");
+      return this.#collect("diff", check.path(path, "path"), signal, MAX_DIFF, "use createDiffStream").then(String);
+    });
+  }
+
+  /** Is `diff` as a stream of bytes. */
+  createDiffStream(path = ".", options?: types.Abortable): Readable {
+    return this.#download("diff", { path: check.path(path, "path"), ...abortable(options, "options") });
+  }
+
+  /** Gives the changes as an archive, which the `import` option takes. */
+  export(options?: types.ChangeOptions): Readable {
+    return this.#download("export", changeOptions(options, "options"));
+  }
+
+  /** Writes the changes to the host. If the host has changed the same paths, it fails and writes nothing. */
+  apply(options?: types.ApplyOptions): Promise<types.Applied> {
+    return attempt(() => {
+      const { allowHooks, ...alike } = applyOptions(options, "options");
+      return this.#ask("apply", { ...alike, allow_hooks: allowHooks });
+    });
+  }
+
+  /** Makes an independent sandbox with the same files and settings, and no processes. */
+  fork(options?: types.Abortable): Promise<Sandbox> {
+    return attempt(() => {
+      const { signal } = abortable(options, "options");
+      const parent = this.#session;
+      const send = (fork: number) => parent.call<{ ports: types.Port[] }>({ op: "fork", fields: { fork }, signal });
+      return new Sandbox(new Session(parent.server, parent.maxOutput, send, parent)).#ready();
+    });
+  }
+
+  /** Kills every guest and discards all changes to files. */
+  reset(options?: types.Abortable): Promise<void> {
+    return attempt(() => this.#ask("reset", abortable(options, "options")));
+  }
+
+  /** Kills every guest, and keeps the files. */
+  killAll(options?: types.Abortable): Promise<void> {
+    return attempt(() => this.#ask("kill_all", abortable(options, "options")));
+  }
+
+  /** Gives the mapped ports, in the order of `network.ports`. */
+  ports(): Promise<types.Port[]> {
+    return this.#session.ports;
+  }
+
+  /** Replaces the network's rules, and resets the connections that the new ones refuse. */
+  setNetwork(rules: types.NetworkRules, options?: types.Abortable): Promise<void> {
+    return attempt(() => {
+      const network = networkRules(rules, "rules");
+      return this.#ask("set_network", { ...abortable(options, "options"), network });
+    });
+  }
+
+  /** Connects to a TCP server in the sandbox, with no port of the host, whatever the rules. */
+  connect(port: number, options?: types.Abortable): Promise<Duplex> {
+    return attempt(() => {
+      const fields = { port: check.integer(1, 65535)(port, "port") };
+      const input = new Sink(this.#session.server);
+      const output = new Source(this.#session.server, { endsEarly: true });
+      const call = this.#session.call({ op: "dial", fields, input, output, ...abortable(options, "options") });
+      return call.started.then(() => socket(output, input, call));
+    });
+  }
+
+  /** Gives the live actors. */
+  tree(options?: types.Abortable): Promise<types.Actor> {
+    return attempt(() => this.#ask<WireActor>("tree", abortable(options, "options")).then(actorOf));
+  }
+
+  /** Stops an actor of the tree, and all that goes with it. */
+  killActor(id: string, options?: types.Abortable): Promise<void> {
+    return attempt(() => this.#ask("kill_actor", { ...abortable(options, "options"), actor: check.path(id, "id") }));
+  }
+
+  /** Subscribes to the changes in the tree. They end with the sandbox, or when the loop is left. */
+  events(options?: types.Abortable): Promise<AsyncIterableIterator<types.ActorEvent>> {
+    return attempt(() => {
+      const output = new Source(this.#session.server);
+      const call = this.#session.call({ op: "events", output, ...abortable(options, "options") });
+      return call.started.then(() => eventsOf(download(output, call)));
+    });
+  }
+
+  /** Waits until the sandbox has ended, and gives the cause. */
+  wait(options?: types.Abortable): Promise<string> {
+    return attempt(() =>
+      this.#ask<{ cause: string }>("wait", abortable(options, "options")).then(
+        ({ cause }) => cause,
+        async (error: unknown) => {
+          if (!(error instanceof SandboxError && error.code === "ERR_SANDBOX_CLOSED")) throw error;
+          await this.#session.closing;
+          return error.message;
+        },
+      ),
+    );
+  }
+
+  /** Kills every guest and discards the sandbox's files. It may be called again. */
+  close(): Promise<void> {
+    return this.#session.close();
+  }
+
+  /** Closes the sandbox. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #ready(): Promise<this> {
+    return quiet(this.#session.ports.then(() => this));
+  }
+
+  #ask<T>(op: string, { signal, ...fields }: types.Abortable & Record<string, unknown>): Promise<T> {
+    return this.#session.call<T>({ op, fields, signal }).done;
+  }
+
+  #atPath<T>(op: string, path: unknown, fields: types.Abortable & Record<string, unknown>): Promise<T> {
+    return this.#ask(op, { ...fields, path: check.path(path, "path") });
+  }
+
+  #download(op: string, { signal, ...fields }: types.Abortable & Record<string, unknown>): Readable {
+    const output = new Source(this.#session.server);
+    return download(output, this.#session.call({ op, fields, output, signal }));
+  }
+
+  async #collect(op: string, path: string, signal: AbortSignal | undefined, limit: number, advice: string): Promise<Buffer> {
+    const output = new Collector(this.#session.server, limit);
+    const call = this.#session.call({ op, fields: { path }, output, signal });
+    output.overflow = () => {
+      call.cancel(new SandboxError("EFBIG", `EFBIG: ${JSON.stringify(path)} gives more than ${limit >> 20} MiB; ${advice}`));
+    };
+    await call.done;
+    if (call.canceled) throw call.canceled;
+    return output.take();
+  }
+
+  #write(path: unknown, options: unknown): [Sink, Call<void>] {
+    const { signal, ...alike } = writeOptions(options, "options");
+    const fields = { ...alike, path: check.path(path, "path") };
+    const input = new Sink(this.#session.server);
+    return [input, this.#session.call({ op: "write_file", fields, input, signal })];
+  }
+}
+
+/** Reports what this machine can give its sandboxes. */
+export function doctor(options?: types.Abortable & { storeDir?: string | undefined }): Promise<types.Feature[]> {
+  return attempt(() => {
+    const { storeDir, signal } = doctorOptions(options, "options");
+    return new Call<types.Feature[]>(Server.get(), { op: "doctor", fields: { path: storeDir && resolve(storeDir) }, signal }).done;
+  });
+}

@@ -1,0 +1,59 @@
+import { Call, type Request } from "./call.js";
+import { ignore, quiet, SandboxError } from "./errors.js";
+import type { Server } from "./server.js";
+import type { Port } from "./types.js";
+
+/** A sandbox as the server knows it. */
+export class Session {
+  readonly server: Server;
+  readonly id: number;
+  readonly maxOutput: number;
+  /** The sandbox whose hooks this one has. */
+  readonly hookOwner: number;
+  /** Resolves when the sandbox has started. */
+  readonly ports: Promise<Port[]>;
+  /** Set once `close` has been called. */
+  closing: Promise<void> | undefined;
+  #refusal: Error | undefined;
+
+  /** `start` sends the request that makes the sandbox. */
+  constructor(server: Server, maxOutput: number, start: (id: number) => Call<{ ports: Port[] }>, parent?: Session) {
+    this.server = server;
+    this.id = server.newId();
+    this.maxOutput = maxOutput;
+    this.hookOwner = parent?.hookOwner ?? this.id;
+    server.hooks.retain(this.hookOwner);
+    const call = start(this.id);
+    this.ports = quiet(
+      call.done.then(({ ports }) => {
+        if (call.canceled) throw call.canceled;
+        return ports;
+      }),
+    );
+    this.ports.catch((error: unknown) => {
+      this.#refusal = error as Error;
+      this.close().catch(ignore);
+    });
+    // A request that was never sent has no failure for later ones to share.
+    if (call.settled) this.#refusal = call.error;
+  }
+
+  call<T = void>(request: Request): Call<T> {
+    return new Call(this.server, { ...request, fields: { ...request.fields, sandbox: this.id } }, this.#refusal);
+  }
+
+  close(): Promise<void> {
+    this.#refusal ??= new SandboxError("ERR_SANDBOX_CLOSED", "the sandbox is closed");
+    return (this.closing ??= quiet(this.#close()));
+  }
+
+  async #close(): Promise<void> {
+    try {
+      await new Call(this.server, { op: "close", fields: { sandbox: this.id } }).done;
+    } catch (error) {
+      if (error !== this.server.failure) throw error; // or else it has gone with its server
+    } finally {
+      this.server.hooks.release(this.hookOwner);
+    }
+  }
+}

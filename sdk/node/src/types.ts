@@ -1,0 +1,290 @@
+// The options that the package takes, and the values that it gives.
+
+/** Bytes, whole or in parts. A string is sent as UTF-8. Node's streams and web streams are iterables. */
+export type Data = string | Uint8Array | Iterable<string | Uint8Array> | AsyncIterable<string | Uint8Array>;
+
+/** A number of bytes, or a size with a unit, such as `"512M"` or `"1.5 GiB"`. Units are powers of 1024. */
+export type Size = number | string;
+
+/** A kernel feature that confines guests further. */
+export type Layer = "landlock" | "namespaces" | "cgroups";
+
+type Optional<T> = { [K in keyof T]?: T[K] | undefined };
+type Environment = Readonly<Record<string, string | undefined>>;
+
+export type Abortable = Optional<{
+  /** Ends the call early, with an `AbortError`. */
+  signal: AbortSignal;
+}>;
+
+export type SandboxOptions = Optional<{
+  /** Where commands and relative paths start; by default, the working directory. */
+  dir: string;
+  /** Variables for every command, added to the few that are passed on (PATH, HOME, the locale and the like). */
+  env: Environment;
+  /** Passes on all of `process.env`, with any secrets in it. */
+  inheritEnv: boolean;
+  /** How long each command may run. By default there is no limit. */
+  timeoutMs: number;
+  /** How long after its start the sandbox closes itself. By default it never does. */
+  lifetimeMs: number;
+  /** How much of each stream of a command is kept in memory; by default, 16 MiB. */
+  maxOutput: Size;
+  /** Host paths that guests cannot see, besides the credentials that are always hidden. */
+  hide: readonly string[];
+  /** Host paths that guests can see, although they would be hidden. */
+  expose: readonly string[];
+  /** Host paths in which guests' changes are real. */
+  share: readonly string[];
+  /** Hides everything but the system directories, `dir`, `expose` and `share`. */
+  strict: boolean;
+  /** Who the guests run as: a name, a uid or `"uid:gid"`. Only root can choose. */
+  user: string | number;
+  /** Layers to turn off. */
+  without: readonly Layer[];
+  /** Layers without which the sandbox does not start. */
+  require: readonly Layer[];
+  /** The directory in which changed files are kept. */
+  storeDir: string;
+  network: Network;
+  limits: Limits;
+  hooks: Hooks;
+  /** An archive from `export`, whose changes the sandbox starts with. */
+  import: Data;
+  /** Bounds only the start. */
+  signal: AbortSignal;
+}>;
+
+export type NetworkRules = Optional<{
+  /** The fate of a destination that no rule matches: `"outbound"`, unless there are `allow` rules. */
+  mode: "outbound" | "none";
+  /** Rules such as `"10.0.0.0/8"`, `"*.example.com:443"` or `"localhost:5432"`. */
+  allow: readonly string[];
+  /** Rules that beat `allow`. */
+  deny: readonly string[];
+}>;
+
+export type Network = NetworkRules &
+  Optional<{
+    /** TCP ports to map, as objects or as `"[ADDRESS:]HOST:GUEST"`. The default is a free port of 127.0.0.1. */
+    ports: readonly (string | (Pick<Port, "guest"> & Optional<Omit<Port, "guest">>))[];
+    /** The servers that queries go to, as `"ADDRESS[:PORT]"`; by default, the host's. */
+    dns: readonly string[];
+  }>;
+
+/** An address and port of the host that lead to the port `guest` in a sandbox. */
+export interface Port {
+  host: string;
+  port: number;
+  guest: number;
+}
+
+/** What all the guests can use together. `Infinity` lifts a limit. */
+export type Limits = Optional<{
+  /** By default there is no limit. */
+  memory: Size;
+  /** By default, 32 GiB or half of the free space. */
+  disk: Size;
+  /** Processes and threads; by default, 4096 or half of what the host allows. */
+  pids: number;
+  /** Cores' worth of time, such as 0.5. By default there is no limit. */
+  cpus: number;
+}>;
+
+/** Only `true` allows a call. A string refuses it and says why, as does an exception. */
+export type Verdict = boolean | string;
+
+/** Each holds up only the guest thread that it is about, and may use the sandbox. */
+export type Hooks = Optional<{
+  /** Is asked before each program runs. */
+  exec: (request: ExecRequest) => Verdict | PromiseLike<Verdict>;
+  /** Is asked before each connection, and before the network's rules are. */
+  connect: (request: ConnectRequest) => Verdict | PromiseLike<Verdict>;
+  /** Is given each intercepted call once it has been answered. */
+  trace: (call: Syscall) => unknown;
+}>;
+
+export interface ExecRequest {
+  pid: number;
+  /** The file that will run, with no symlinks; for a script, its interpreter. */
+  path: string;
+  dir: string;
+  /** They are in the guest's memory, where another of its threads can still change them. */
+  args: string[];
+}
+
+export interface ConnectRequest {
+  pid: number;
+  network: "ip" | "unix" | "other";
+  address: string;
+}
+
+export interface Syscall {
+  time: Date;
+  durationMs: number;
+  pid: number;
+  tid: number;
+  syscall: string;
+  family: string;
+  args: string[];
+  verdict: "denied" | "continued" | "failed" | "answered";
+  /** Unknown for a call that was left to the kernel. */
+  result?: number;
+  errno?: string;
+  rule?: string;
+  /** One line in the manner of strace, which is safe to print. */
+  text: string;
+}
+
+export interface TerminalSize {
+  rows: number;
+  cols: number;
+}
+
+type CommandOptions = Optional<{
+  /** Variables that are added to the sandbox's. */
+  env: Environment;
+  /** The working directory; by default, or if relative, it goes by the sandbox's. */
+  dir: string;
+  /** Replaces the sandbox's `timeoutMs`, unless it is 0. `Infinity` is no limit. */
+  timeoutMs: number;
+  /** Gives the command a pty. Its input is typed into that, and all that it shows is standard output. */
+  terminal: TerminalSize;
+  /** Kills all that the command has started, and fails it with an `AbortError`. */
+  signal: AbortSignal;
+  stdout: "pipe" | "ignore";
+  /** `"stdout"` merges the two streams, in order. */
+  stderr: "pipe" | "ignore" | "stdout";
+}>;
+
+export type RunOptions = CommandOptions &
+  Optional<{
+    /** The standard input; by default, none. */
+    stdin: Data;
+    /** Fails with a `CommandError` unless the exit status is 0. */
+    check: boolean;
+  }>;
+
+export type SpawnOptions = CommandOptions & Optional<{ stdin: "pipe" | "ignore" }>;
+
+/** Why a command ended. */
+export type Reason = "exit" | "signal" | "timeout" | "canceled" | "limit" | "killed";
+
+/** How a command ended. */
+export interface Exit {
+  /** The exit status, or 128 plus the number of the signal. */
+  exitCode: number;
+  reason: Reason;
+  timedOut: boolean;
+  /** The signal that ended it, such as `"SIGKILL"`. */
+  signal: string | null;
+  /** The limit that it reached, even if it carried on. */
+  limit: "memory" | "disk" | "pids" | null;
+  durationMs: number;
+  cpuTimeMs: number;
+  /** In bytes. */
+  peakMemory: number;
+  stdoutTruncated: boolean;
+  stderrTruncated: boolean;
+  /** The first 64 different things that the sandbox refused it. */
+  denials: Denial[];
+  /** How often each syscall reached the supervisor. */
+  calls: Record<string, number>;
+}
+
+/** How a command ended, and up to `maxOutput` bytes of each of its streams. */
+export interface Result extends Exit {
+  stdout: string;
+  stderr: string;
+  stdoutBytes: Buffer;
+  stderrBytes: Buffer;
+}
+
+export interface Denial {
+  kind: "path" | "network" | "syscall" | "exec";
+  /** The guest's own text. */
+  target: string;
+  rule: string;
+  count: number;
+}
+
+export type WriteOptions = Abortable &
+  Optional<{
+    /** The permissions of a new file; by default, 0o644. */
+    mode: number;
+    append: boolean;
+  }>;
+
+export interface FileInfo {
+  name: string;
+  type: "file" | "dir" | "symlink" | "other";
+  size: number;
+  /** The permission bits. */
+  mode: number;
+  mtimeMs: number;
+  /** What a symlink holds. */
+  target?: string;
+}
+
+export type ChangeOptions = Abortable &
+  Optional<{
+    /** Takes only the changes under these directories. */
+    dirs: readonly string[];
+  }>;
+
+export type ApplyOptions = ChangeOptions &
+  Optional<{
+    /** Also writes files that the host would run unasked, such as git's hooks. */
+    allowHooks: boolean;
+  }>;
+
+export interface Change {
+  path: string;
+  kind: "added" | "modified" | "deleted";
+}
+
+export interface Applied {
+  applied: Change[];
+  skipped: (Change & { reason: string })[];
+}
+
+/** One node of a sandbox's tree, at one moment. */
+export interface Actor {
+  id: string;
+  kind: "sandbox" | "reader" | "vfs" | "network" | "limits" | "command" | "process" | "thread" | "fdtable";
+  /** The id of a process or thread as guests know it. */
+  pid?: number;
+  hostPid?: number;
+  /** The id of a process's nearest live ancestor, or of a thread's process. */
+  parent?: string;
+  /** The start of a process's command line. */
+  args: string[];
+  /** The id of a thread's descriptor table. */
+  fdTable?: string;
+  /** A thread's working directory. */
+  dir?: string;
+  /** The ids of the threads that share a descriptor table. */
+  threads: string[];
+  children: Actor[];
+}
+
+export interface ActorEvent {
+  time: Date;
+  change: "started" | "executed" | "failed" | "stopped";
+  actor: Actor;
+  /** Why the actor failed or was stopped, unless it ended by itself. */
+  cause?: string;
+  /** How many events were dropped just before this one, because the loop fell behind. */
+  missed: number;
+}
+
+/** Something that sandboxes need or can use. */
+export interface Feature {
+  name: string;
+  required: boolean;
+  present: boolean;
+  detail: string;
+  /** What its absence means. */
+  cost?: string;
+  remedy?: string;
+}
