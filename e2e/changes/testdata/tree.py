@@ -69,7 +69,8 @@ def change(rng, steps):
         lambda: os.rename(old(), old()),
         lambda: ctypes.CDLL(None).renameat2(-100, old(), -100, old(), 2),
         lambda: os.link(old(), new(), follow_symlinks=False),
-        lambda: os.symlink(rng.choice(NAMES), new()),
+        # No loops: git cannot put a directory in the place of one, even from a patch of its own.
+        lambda: os.symlink(b"to " + rng.choice(NAMES), new()),
         lambda: chmod(plain()),
         lambda: os.utime(old(), ns=(0, rng.randrange(10**18)), follow_symlinks=False),
         lambda: os.setxattr(plain(), rng.choice(["user.one", "user.a=%3D"]), rng.choice([b"", b"\0\xff", b"host"])),
