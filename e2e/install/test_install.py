@@ -1,0 +1,101 @@
+"""Installs bVisor as a user would, into empty projects outside the checkout. The git tests install HEAD."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+VERSION = (ROOT / "VERSION").read_text().strip()
+MODULE = "github.com/bvisor/bvisor"
+
+PROCESS = 'open("/output.json", "w").write(open("/input.json").read().upper())'
+EXAMPLE = """
+from bvisor import Sandbox, SandboxConfig
+
+data = '["a"]'
+config = SandboxConfig(timeout_ms=5000, memory_limit_mb=256, network_outbound=True, port_mappings={8080: 0})
+with Sandbox(config) as sb:
+    sb.write_file("/input.json", data)
+    result = sb.bash("python process.py")
+    output = sb.read_file("/output.json")
+print(result.exit_code, result.timed_out, output.decode())
+"""
+GO_PROGRAM = """package main
+
+import (
+    "context"
+    "os"
+
+    "github.com/bvisor/bvisor"
+)
+
+func main() {
+    sb, err := bvisor.New(context.Background(), bvisor.Config{})
+    if err != nil {
+        panic(err)
+    }
+    defer sb.Close()
+    res, _ := sb.Bash(context.Background(), "echo hi")
+    os.Stdout.Write(res.Stdout)
+}
+"""
+
+
+class Install(unittest.TestCase):
+    def setUp(self):
+        directory = tempfile.TemporaryDirectory(dir=os.environ.get("BVISOR_TEST_DIR", "/var/tmp"))
+        self.addCleanup(directory.cleanup)
+        self.dir = Path(directory.name)
+        self.env = {name: value for name, value in os.environ.items() if name not in ("BVISOR_BINARY", "PYTHONPATH")}
+
+    def call(self, *argv):
+        done = subprocess.run(argv, cwd=self.dir, env=self.env, capture_output=True, text=True)
+        self.assertEqual(done.returncode, 0, f"{argv}: {done.stdout}{done.stderr}")
+        return done.stdout.strip()
+
+    def pip(self, *arguments, path=os.environ["PATH"]):
+        self.call(sys.executable, "-m", "venv", "venv")
+        self.env["PATH"] = os.pathsep.join(filter(None, [f"{self.dir}/venv/bin", path]))
+        self.call("pip", "install", "--no-index", "--no-cache-dir", *arguments)
+        self.env["PATH"] = f"{self.dir}/venv/bin:/usr/bin:/bin"
+        (self.dir / "process.py").write_text(PROCESS)
+        self.assertEqual(self.call("python", "-c", EXAMPLE), '0 False ["A"]')
+        self.assertEqual(self.call("bvisor", "--version"), f"bvisor {VERSION}")
+
+    def test_wheel(self):
+        self.pip("--find-links", ROOT / "dist", f"bvisor=={VERSION}", path="")
+        self.assertEqual(len(list(ROOT.glob(f"dist/bvisor-{VERSION}-*linux*{platform.machine()}.whl"))), 2)
+
+    def test_pip_from_git(self):
+        self.pip(f"git+file://{ROOT}")
+
+    def test_pip_from_git_subdirectory(self):
+        self.pip(f"git+file://{ROOT}#subdirectory=sdk/python")
+
+    def test_go_from_git(self):
+        self.call("git", "clone", "--bare", ROOT, "bvisor.git")
+        commit = self.call("git", "-C", "bvisor.git", "rev-parse", "HEAD")
+        cache, proxy = self.call("go", "env", "GOMODCACHE", "GOPROXY").split()
+        # A module cache of its own keeps this copy out of the user's, which still supplies the dependencies.
+        self.env |= {
+            "GOMODCACHE": f"{self.dir}/modules",
+            "GOPROXY": f"file://{cache}/cache/download,{proxy}",
+            "GOPRIVATE": "github.com/bvisor",
+            "GOFLAGS": "-modcacherw -trimpath",
+            "GOBIN": f"{self.dir}/bin",
+            "CGO_ENABLED": "0",
+            "GIT_ALLOW_PROTOCOL": "file",
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": f"url.file://{self.dir}/bvisor.git.insteadOf",
+            "GIT_CONFIG_VALUE_0": f"https://{MODULE}",
+        }
+        self.call("go", "install", f"{MODULE}/cmd/bvisor@{commit}")
+        self.assertEqual(self.call(self.dir / "bin/bvisor", "echo", "hi"), "hi")
+        (self.dir / "main.go").write_text(GO_PROGRAM)
+        self.call("go", "mod", "init", "example")
+        self.call("go", "get", f"{MODULE}@{commit}")
+        self.assertEqual(self.call("go", "run", "."), "hi")

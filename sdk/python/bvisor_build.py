@@ -1,0 +1,103 @@
+"""Builds wheels that hold the static binary: as pip's build backend, and as a script for `make dist`."""
+
+import base64
+import hashlib
+import io
+import os
+import platform
+import shutil
+import stat
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+VERSION = (ROOT / "VERSION").read_text().strip()
+NAME = f"bvisor-{VERSION}"
+GO_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}
+METADATA = f"""Metadata-Version: 2.1
+Name: bvisor
+Version: {VERSION}
+Summary: Run untrusted commands in a Linux sandbox that starts in milliseconds
+License: Apache-2.0
+Requires-Python: >=3.10
+Classifier: Operating System :: POSIX :: Linux
+Classifier: Typing :: Typed
+""".encode()
+
+
+def compile_binary(machine: str, to: Path) -> None:
+    go = shutil.which(os.environ.get("GO", "go"))
+    if go is None:
+        sys.exit("building bvisor from source takes Go on PATH; a wheel from `make dist` needs nothing")
+    subprocess.run(
+        [go, "build", "-trimpath", "-ldflags", f"-s -w -X main.version={VERSION}", "-o", to, "./cmd/bvisor"],
+        cwd=ROOT,
+        env=os.environ | {"CGO_ENABLED": "0", "GOOS": "linux", "GOARCH": GO_ARCH[machine]},
+        check=True,
+    )
+
+
+def write_wheel(binary: Path, platforms: list[str], directory: Path) -> str:
+    source, info = ROOT / "sdk/python/src", f"{NAME}.dist-info"
+    paths = [*sorted(source.glob("bvisor/*.py")), source / "bvisor/py.typed"]
+    files = {str(path.relative_to(source)): path.read_bytes() for path in paths}
+    tags = "".join(f"Tag: py3-none-{each}\n" for each in platforms)
+    files |= {
+        "bvisor/bin/bvisor": binary.read_bytes(),
+        f"{info}/LICENSE": (ROOT / "LICENSE").read_bytes(),
+        f"{info}/METADATA": METADATA,
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: bvisor_build\nRoot-Is-Purelib: false\n{tags}".encode(),
+        f"{info}/entry_points.txt": b"[console_scripts]\nbvisor = bvisor.__main__:main\n",
+    }
+    record = ""
+    for name, data in files.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+        record += f"{name},sha256={digest},{len(data)}\n"
+    files[f"{info}/RECORD"] = f"{record}{info}/RECORD,,\n".encode()
+
+    wheel_name = f"{NAME}-py3-none-{'.'.join(platforms)}.whl"
+    with zipfile.ZipFile(directory / wheel_name, "w") as wheel:
+        for name, data in files.items():
+            entry = zipfile.ZipInfo(name)  # Its date is fixed, so that builds are reproducible.
+            entry.external_attr = (stat.S_IFREG | (0o755 if name.startswith("bvisor/bin/") else 0o644)) << 16
+            wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return wheel_name
+
+
+def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
+    machine = platform.machine()
+    if sys.platform != "linux" or machine not in GO_ARCH:
+        sys.exit(f"bvisor runs on Linux on x86_64 or aarch64, not on {sys.platform} on {machine}")
+    with tempfile.TemporaryDirectory() as scratch:
+        binary = Path(scratch, "bvisor")
+        compile_binary(machine, binary)
+        return write_wheel(binary, [f"linux_{machine}"], Path(wheel_directory))
+
+
+def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
+    """Pack the whole repository, since the binary is built from it."""
+    tracked = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True)
+    with tarfile.open(Path(sdist_directory, f"{NAME}.tar.gz"), "w:gz") as archive:
+        for name in tracked.split("\0")[:-1]:
+            archive.add(ROOT / name, f"{NAME}/{name}")
+        entry = tarfile.TarInfo(f"{NAME}/PKG-INFO")
+        entry.size = len(METADATA)
+        archive.addfile(entry, io.BytesIO(METADATA))
+    return f"{NAME}.tar.gz"
+
+
+def build_dist(directory: Path) -> None:
+    directory.mkdir(exist_ok=True)
+    for machine, arch in GO_ARCH.items():
+        binary = directory / f"bvisor-linux-{arch}"
+        compile_binary(machine, binary)
+        for systems in (["manylinux2014", "manylinux_2_17"], ["musllinux_1_1"]):
+            print(write_wheel(binary, [f"{system}_{machine}" for system in systems], directory))
+
+
+if __name__ == "__main__":
+    build_dist(ROOT / "dist")

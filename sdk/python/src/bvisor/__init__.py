@@ -1,0 +1,60 @@
+"""Run untrusted commands in a Linux sandbox that starts in milliseconds.
+
+    with Sandbox() as sb:
+        result = sb.bash("rm -rf * && make")
+
+Guests see the host's files, but what they write is private. They share the host's kernel, and can
+read what the caller can, except credentials and what SandboxConfig hides.
+"""
+
+from ._config import UNLIMITED, SandboxConfig
+from ._errors import CommandError, ConflictError, SandboxClosedError, SandboxError, ServerError
+from ._process import AsyncProcess, Process
+from ._records import (
+    Actor,
+    ApplyResult,
+    Change,
+    ConnectRequest,
+    Denial,
+    Event,
+    ExecRequest,
+    Feature,
+    FileInfo,
+    Result,
+    Syscall,
+)
+from ._sandbox import AsyncSandbox, Sandbox, doctor
+from ._streams import AsyncConnection, AsyncReader, AsyncWriter, Connection, Events, Reader, Writer
+
+__all__ = [
+    "UNLIMITED",
+    "Actor",
+    "ApplyResult",
+    "AsyncConnection",
+    "AsyncProcess",
+    "AsyncReader",
+    "AsyncSandbox",
+    "AsyncWriter",
+    "Change",
+    "CommandError",
+    "ConflictError",
+    "ConnectRequest",
+    "Connection",
+    "Denial",
+    "Event",
+    "Events",
+    "ExecRequest",
+    "Feature",
+    "FileInfo",
+    "Process",
+    "Reader",
+    "Result",
+    "Sandbox",
+    "SandboxClosedError",
+    "SandboxConfig",
+    "SandboxError",
+    "ServerError",
+    "Syscall",
+    "Writer",
+    "doctor",
+]

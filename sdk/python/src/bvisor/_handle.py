@@ -1,0 +1,99 @@
+"""A sandbox on the server, which lasts as long as anything refers to its handle."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ._arguments import Source
+from ._connection import Connection
+from ._errors import SandboxClosedError
+from ._hooks import Hooks
+from ._request import Request
+from ._steps import Steps, until
+
+
+def when_collected(owner: object, action: Callable[[], object]) -> Callable[[], object]:
+    """Run action when owner is collected, or once if the result is called before that."""
+    finalizer = weakref.finalize(owner, action)
+    finalizer.atexit = False  # The server closes everything then.
+    return finalizer
+
+
+def call(
+    connection: Connection,
+    header: dict[str, Any],
+    source: Source | None = None,
+    output: Callable[[bytes], object] | None = None,
+    stderr: Callable[[bytes], object] | None = None,
+    *,
+    merge: bool = False,
+) -> Steps[Any]:
+    """Make a request and return its result. If that is interrupted, the request is cancelled."""
+    request = connection.prepare()
+    try:
+        connection.submit(request, header | _streams(request, bool(source), bool(output), bool(stderr), merge))
+        return (yield from request.exchange(source, output, stderr))
+    finally:
+        request.cancel()
+
+
+def _streams(request: Request, input: bool, output: bool, stderr: bool, merge: bool) -> dict[str, int]:
+    return {
+        "input": request.input.id if input else 0,
+        "output": request.output.id if output else 0,
+        "stderr": request.output.id if merge else request.stderr.id if stderr else 0,
+    }
+
+
+class Handle:
+    def __init__(self, connection: Connection, hooks: Hooks | None, max_output: int) -> None:
+        self.connection, self.hooks, self.max_output = connection, hooks, max_output
+        self.id = number = next(connection.ids)
+        self.ports: dict[int, int] = {}
+        self.closed = False
+        self._abandon = when_collected(
+            self, lambda: connection.send({"id": next(connection.ids), "op": "close", "sandbox": number})
+        )
+
+    def create(self, header: dict[str, Any], source: Source | None = None) -> Steps[Handle]:
+        try:
+            created = yield from call(self.connection, header, source)
+        except BaseException:
+            self._abandon()
+            raise
+        self.ports = {port["guest"]: port["port"] for port in created.get("ports") or ()}
+        return self
+
+    def call(self, op: str, **fields: object) -> Steps[Any]:
+        return (yield from call(self.connection, self.header(op, **fields)))
+
+    def header(self, op: str, **fields: object) -> dict[str, Any]:
+        return {"op": op, "sandbox": self.id, **fields}
+
+    def begin(
+        self, header: dict[str, Any], *, input: bool = False, stderr: bool = False, merge: bool = False
+    ) -> Steps[Request]:
+        """Make a request whose streams the caller will use, and return once it has started."""
+        request = self.connection.prepare()
+        try:
+            self.connection.submit(request, header | _streams(request, input, True, stderr, merge))
+            yield from until(request, lambda: request.started or request.done)
+            if not request.started:
+                request.result()
+        except BaseException:
+            request.cancel()
+            raise
+        return request
+
+    def close(self) -> Steps[None]:
+        if self.closed:
+            return
+        try:
+            yield from self.call("close")
+        except SandboxClosedError:
+            pass
+        finally:
+            self.closed = True
+            self._abandon()  # In case an interrupt came before the request had gone.

@@ -1,0 +1,308 @@
+"""Everything that a sandbox does, written once for Sandbox and AsyncSandbox."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from . import _arguments as check
+from . import _config, _streams
+from ._arguments import Data, Path, Writable
+from ._config import SandboxConfig
+from ._connection import connect
+from ._errors import SandboxClosedError, SandboxError
+from ._handle import Handle, call
+from ._hooks import Hooks
+from ._records import Actor, ApplyResult, Change, Feature, FileInfo, Result, load, load_actor, load_result
+from ._steps import Steps
+from ._streams import Events, Live
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class SandboxBase:
+    _started: Handle | None = None
+
+    @property
+    def _handle(self) -> Handle:
+        if self._started is None:
+            raise SandboxError("the sandbox has not started: use `async with AsyncSandbox()` or `await AsyncSandbox()`")
+        return self._started
+
+    @property
+    def ports(self) -> dict[int, int]:
+        """The host's port for each guest port in `port_mappings`."""
+        return dict(self._handle.ports)
+
+    def __reduce__(self) -> str:
+        raise TypeError("a sandbox cannot be pickled or copied: use its fork or export method")
+
+
+def checked(config: object) -> SandboxConfig:
+    if config is None:
+        return SandboxConfig()
+    if not isinstance(config, SandboxConfig):
+        raise check.wrong_type("config", "a SandboxConfig", config)
+    return config
+
+
+def start(config: SandboxConfig, archive: Data | None, loop: asyncio.AbstractEventLoop | None) -> Steps[Handle]:
+    wire, functions = _config.encode(config), _config.hooks(config)
+    source = None if archive is None else check.source("archive", archive)
+    handle = Handle(connect(), Hooks(functions, loop) if functions else None, config.max_output)
+    if handle.hooks:
+        handle.connection.hooks[handle.id] = handle.hooks
+    return (yield from handle.create(handle.header("new", config=wire), source))
+
+
+def fork(self: SandboxBase) -> Steps[Handle]:
+    parent = self._handle
+    child = Handle(parent.connection, parent.hooks, parent.max_output)
+    return (yield from child.create(parent.header("fork", fork=child.id)))
+
+
+def close(self: SandboxBase) -> Steps[None]:
+    """Kill every guest and discard the sandbox's files. It may be called again."""
+    if self._started:
+        yield from self._started.close()
+
+
+def reset(self: SandboxBase) -> Steps[None]:
+    """Kill every guest and discard all changes to files."""
+    yield from self._handle.call("reset")
+
+
+def kill_all(self: SandboxBase) -> Steps[None]:
+    """Kill every command and background process. The files stay."""
+    yield from self._handle.call("kill_all")
+
+
+def wait(self: SandboxBase) -> Steps[str]:
+    """Wait until the sandbox has ended, and return why it did."""
+    try:
+        return str((yield from self._handle.call("wait"))["cause"])
+    except SandboxClosedError as error:
+        return str(error)
+
+
+def _command(
+    handle: Handle, program: dict[str, Any], env: object, dir: object, timeout_ms: object, terminal: object
+) -> dict[str, Any]:
+    return handle.header(
+        "run",
+        env=check.environment(env),
+        dir="" if dir is None else check.text("dir", dir),
+        timeout_ms=check.amount("timeout_ms", timeout_ms),
+        terminal=None if terminal is None else check.terminal(terminal),
+        **program,
+    )
+
+
+def _argv(argv: object) -> dict[str, Any]:
+    if isinstance(argv, str | bytes):
+        raise TypeError("argv must be a list, such as ['ls', '-l']; a script goes to bash()")
+    if not (words := check.texts("argv", argv)):
+        raise ValueError("argv is empty")
+    return {"argv": words}
+
+
+def _script(script: object) -> dict[str, Any]:
+    return {"script": check.text("script", script)}
+
+
+def _capture(handle: Handle, header: dict[str, Any], input: object, merge: bool, must_pass: bool) -> Steps[Result]:
+    source = None if input is None else check.source("input", input)
+    out: list[bytes] = []
+    err: list[bytes] = []
+    wire = yield from call(handle.connection, header | {"capture": True}, source, out.append, err.append, merge=merge)
+    result = load_result(wire, b"".join(out), b"".join(err))
+    return result.check() if must_pass else result
+
+
+def bash(
+    self: SandboxBase,
+    script: str,
+    *,
+    input: Data | None = None,
+    env: Mapping[str, str] | None = None,
+    dir: Path | None = None,
+    timeout_ms: float | None = None,
+    terminal: tuple[int, int] | None = None,
+    merge_stderr: bool = False,
+    check: bool = False,
+) -> Steps[Result]:
+    """Run a script with bash, or with sh where there is no bash.
+
+    A failure, a timeout or a limit is in the result, and raises CommandError only with `check`.
+    If the call is interrupted or cancelled, all that the script started is killed.
+    """
+    header = _command(self._handle, _script(script), env, dir, timeout_ms, terminal)
+    return (yield from _capture(self._handle, header, input, merge_stderr, check))
+
+
+def run(
+    self: SandboxBase,
+    argv: Sequence[Path],
+    *,
+    input: Data | None = None,
+    env: Mapping[str, str] | None = None,
+    dir: Path | None = None,
+    timeout_ms: float | None = None,
+    terminal: tuple[int, int] | None = None,
+    merge_stderr: bool = False,
+    check: bool = False,
+) -> Steps[Result]:
+    """Run a program as `bash` runs a script. One that cannot start raises FileNotFoundError or the like."""
+    header = _command(self._handle, _argv(argv), env, dir, timeout_ms, terminal)
+    return (yield from _capture(self._handle, header, input, merge_stderr, check))
+
+
+def spawn(
+    self: SandboxBase,
+    command: str | Sequence[Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    dir: Path | None = None,
+    timeout_ms: float | None = None,
+    terminal: tuple[int, int] | None = None,
+    merge_stderr: bool = False,
+) -> Steps[Live]:
+    """Start a script (a str) or a program (a list), with live streams. `terminal` is a pty's (rows, cols)."""
+    program = _script(command) if isinstance(command, str) else _argv(command)
+    header = _command(self._handle, program, env, dir, timeout_ms, terminal)
+    request = yield from self._handle.begin(header, input=True, stderr=True, merge=merge_stderr)
+    if merge_stderr:
+        request.stderr.ended = True
+    return Live(self._handle, request)
+
+
+def _collect(handle: Handle, op: str, path: object) -> Steps[bytes]:
+    name, size = check.text("path", path), 0
+    parts: list[bytes] = []
+
+    def keep(part: bytes) -> None:
+        nonlocal size
+        if (size := size + len(part)) > _streams.MAX_READ:
+            raise _streams.too_large(name)
+        parts.append(part)
+
+    yield from call(handle.connection, handle.header(op, path=name), output=keep)
+    return b"".join(parts)
+
+
+def read_file(self: SandboxBase, path: Path) -> Steps[bytes]:
+    """Return a file's contents, up to 1 GiB. Use `download` for more."""
+    return (yield from _collect(self._handle, "read_file", path))
+
+
+def download(self: SandboxBase, path: Path, file: Writable) -> Steps[None]:
+    """Copy a file of any size into an open binary file."""
+    header = self._handle.header("read_file", path=check.text("path", path))
+    yield from call(self._handle.connection, header, output=check.sink("file", file))
+
+
+def write_file(self: SandboxBase, path: Path, data: Data, *, mode: int = 0o644, append: bool = False) -> Steps[None]:
+    """Write text (as UTF-8), bytes or an open binary file's contents. A new file gets `mode`."""
+    header = self._handle.header(
+        "write_file",
+        path=check.text("path", path),
+        mode=check.integer("mode", mode, 0, 0o777),
+        append=check.flag("append", append),
+    )
+    yield from call(self._handle.connection, header, check.source("data", data))
+
+
+def stat(self: SandboxBase, path: Path, *, follow_symlinks: bool = True) -> Steps[FileInfo]:
+    """Describe a file."""
+    wire = yield from self._handle.call("stat", path=check.text("path", path), no_follow=not follow_symlinks)
+    return load(FileInfo, wire)
+
+
+def list_dir(self: SandboxBase, path: Path = ".") -> Steps[list[FileInfo]]:
+    """Describe a directory's entries in order of name, without following symlinks."""
+    entries = yield from self._handle.call("list", path=check.text("path", path))
+    return [load(FileInfo, entry) for entry in entries or ()]
+
+
+def mkdir(self: SandboxBase, path: Path, *, mode: int = 0o755) -> Steps[None]:
+    """Make a directory and any that are missing above it. One that exists is no error."""
+    yield from self._handle.call("mkdir", path=check.text("path", path), mode=check.integer("mode", mode, 0, 0o777))
+
+
+def remove(self: SandboxBase, path: Path, *, recursive: bool = False) -> Steps[None]:
+    """Remove a file or an empty directory; or if `recursive`, whatever is there, if anything."""
+    yield from self._handle.call("remove", path=check.text("path", path), recursive=check.flag("recursive", recursive))
+
+
+def rename(self: SandboxBase, path: Path, to: Path) -> Steps[None]:
+    """Move a file or directory, replacing what is at the new name."""
+    yield from self._handle.call("rename", path=check.text("path", path), to=check.text("to", to))
+
+
+def _changes(wire: list[dict[str, Any]] | None) -> list[Change]:
+    return [load(Change, change) for change in wire or ()]
+
+
+def changes(self: SandboxBase, *dirs: Path) -> Steps[list[Change]]:
+    """List where the sandbox differs from the host, in `dirs` or else everywhere."""
+    return _changes((yield from self._handle.call("changes", dirs=check.texts("dirs", dirs))))
+
+
+def diff(self: SandboxBase, path: Path = ".") -> Steps[bytes]:
+    """Return the changes in a directory as a patch for `git apply`."""
+    return (yield from _collect(self._handle, "diff", path))
+
+
+def export(self: SandboxBase, file: Writable, *dirs: Path) -> Steps[None]:
+    """Write the changes in `dirs`, or else all, to an open binary file, for a new sandbox's `archive`."""
+    header = self._handle.header("export", dirs=check.texts("dirs", dirs))
+    yield from call(self._handle.connection, header, output=check.sink("file", file))
+
+
+def apply(self: SandboxBase, *dirs: Path, allow_hooks: bool = False) -> Steps[ApplyResult]:
+    """Write the changes in `dirs`, or else in the working directory, to the host.
+
+    If the host has changed at the same paths, raise ConflictError and write nothing. Changes that
+    would make the host run code later, such as git's hooks, need `allow_hooks`.
+    """
+    wire = yield from self._handle.call(
+        "apply", dirs=check.texts("dirs", dirs), allow_hooks=check.flag("allow_hooks", allow_hooks)
+    )
+    return ApplyResult(_changes(wire.get("applied")), _changes(wire.get("skipped")))
+
+
+def set_network(
+    self: SandboxBase, *, outbound: bool | None = None, allow: Sequence[str] = (), deny: Sequence[str] = ()
+) -> Steps[None]:
+    """Replace the network rules, and reset the connections that the new ones refuse."""
+    mode = _config.network_mode("outbound", outbound)
+    rules = {"mode": mode, "allow": check.texts("allow", allow), "deny": check.texts("deny", deny)}
+    yield from self._handle.call("set_network", network=rules)
+
+
+def dial(self: SandboxBase, port: int) -> Steps[Live]:
+    """Connect to a TCP server in the sandbox, with no port of the host."""
+    header = self._handle.header("dial", port=check.integer("port", port, 1, 65535))
+    return Live(self._handle, (yield from self._handle.begin(header, input=True)))
+
+
+def tree(self: SandboxBase) -> Steps[Actor]:
+    """Return the sandbox's live commands, processes and threads."""
+    return load_actor((yield from self._handle.call("tree")))
+
+
+def kill(self: SandboxBase, actor_id: str) -> Steps[None]:
+    """Stop an actor of the tree, and all that goes with it."""
+    yield from self._handle.call("kill_actor", actor=check.text("actor_id", actor_id))
+
+
+def events(self: SandboxBase) -> Steps[Events]:
+    """Subscribe to the changes in the tree from now on. Guests never wait for a subscriber."""
+    return Events(Live(self._handle, (yield from self._handle.begin(self._handle.header("events")))))
+
+
+def doctor(store_dir: Path | None = None) -> Steps[list[Feature]]:
+    """Report what this machine can give its sandboxes."""
+    path = _config.encode(SandboxConfig(store_dir=store_dir))["store_dir"]
+    return [load(Feature, feature) for feature in (yield from call(connect(), {"op": "doctor", "path": path}))]

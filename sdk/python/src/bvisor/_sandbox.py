@@ -1,0 +1,118 @@
+"""The two faces of a sandbox."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+from . import _operations as ops
+from ._arguments import Data
+from ._config import SandboxConfig
+from ._process import AsyncProcess, Process
+from ._steps import awaitable, block, blocking, suspend, then
+from ._streams import AsyncConnection, Connection
+
+doctor = blocking(ops.doctor)
+
+
+class Sandbox(ops.SandboxBase):
+    """A private view of the machine, whose files and background processes last until it is closed.
+
+    `archive` is what `export` wrote, to start from. Any number of threads may use a sandbox at once.
+    """
+
+    def __init__(self, config: SandboxConfig | None = None, *, archive: Data | None = None) -> None:
+        self._started = block(ops.start(ops.checked(config), archive, None))
+
+    close = blocking(ops.close)
+    reset = blocking(ops.reset)
+    kill_all = blocking(ops.kill_all)
+    wait = blocking(ops.wait)
+    bash = blocking(ops.bash)
+    run = blocking(ops.run)
+    spawn = blocking(then(ops.spawn, Process))
+    read_file = blocking(ops.read_file)
+    download = blocking(ops.download)
+    write_file = blocking(ops.write_file)
+    stat = blocking(ops.stat)
+    list_dir = blocking(ops.list_dir)
+    mkdir = blocking(ops.mkdir)
+    remove = blocking(ops.remove)
+    rename = blocking(ops.rename)
+    changes = blocking(ops.changes)
+    diff = blocking(ops.diff)
+    export = blocking(ops.export)
+    apply = blocking(ops.apply)
+    set_network = blocking(ops.set_network)
+    dial = blocking(then(ops.dial, Connection))
+    tree = blocking(ops.tree)
+    kill = blocking(ops.kill)
+    events = blocking(ops.events)
+
+    def fork(self) -> Sandbox:
+        """Return an independent sandbox with the same files and settings, and no processes."""
+        child = object.__new__(Sandbox)
+        child._started = block(ops.fork(self))
+        return child
+
+    def __enter__(self) -> Sandbox:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncSandbox(ops.SandboxBase):
+    """Sandbox, for asyncio. It starts at `async with` or `await`."""
+
+    def __init__(self, config: SandboxConfig | None = None, *, archive: Data | None = None) -> None:
+        import asyncio
+
+        self._config, self._archive = ops.checked(config), archive
+        self._starting = asyncio.Lock()
+
+    close = awaitable(ops.close)
+    reset = awaitable(ops.reset)
+    kill_all = awaitable(ops.kill_all)
+    wait = awaitable(ops.wait)
+    bash = awaitable(ops.bash)
+    run = awaitable(ops.run)
+    spawn = awaitable(then(ops.spawn, AsyncProcess))
+    read_file = awaitable(ops.read_file)
+    download = awaitable(ops.download)
+    write_file = awaitable(ops.write_file)
+    stat = awaitable(ops.stat)
+    list_dir = awaitable(ops.list_dir)
+    mkdir = awaitable(ops.mkdir)
+    remove = awaitable(ops.remove)
+    rename = awaitable(ops.rename)
+    changes = awaitable(ops.changes)
+    diff = awaitable(ops.diff)
+    export = awaitable(ops.export)
+    apply = awaitable(ops.apply)
+    set_network = awaitable(ops.set_network)
+    dial = awaitable(then(ops.dial, AsyncConnection))
+    tree = awaitable(ops.tree)
+    kill = awaitable(ops.kill)
+    events = awaitable(ops.events)
+
+    async def fork(self) -> AsyncSandbox:
+        """Return an independent sandbox with the same files and settings, and no processes."""
+        child = AsyncSandbox(self._config)
+        child._started = await suspend(ops.fork(self))
+        return child
+
+    def __await__(self) -> Generator[Any, None, AsyncSandbox]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> AsyncSandbox:
+        import asyncio
+
+        async with self._starting:
+            if self._started is None:
+                self._started = await suspend(ops.start(self._config, self._archive, asyncio.get_running_loop()))
+                self._archive = None
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
