@@ -51,12 +51,14 @@ class Lifecycle(Case):
         eventually(lambda: not alive(pid))
 
     def test_server_dies(self):
+        self.sb.close()
+        sb = self.sandbox(store_dir=self.dir)
         with ThreadPoolExecutor() as pool:
-            pending = pool.submit(self.sandbox(store_dir=self.dir).run, ["sleep", "60"])
-            self.sb.close()
-            eventually(pending.running)
+            pending = pool.submit(sb.run, ["sleep", "60"])
+            pid = self.sleeper(sb)
             _connection.connect()._server.kill()
             self.assertRaises(ServerError, pending.result, 30)
+        eventually(lambda: not alive(pid))
         self.assertEqual(self.sandbox().bash("echo ok").stdout, b"ok\n")
 
     def test_forked_child_does_not_keep_sandboxes_alive(self):
