@@ -5,8 +5,9 @@ node_is_recent() {
 	node -e 'process.exit(parseInt(process.versions.node) >= 20 ? 0 : 1)' 2>/dev/null
 }
 
+# It goes under /usr/local, where every test setting can run it.
 install_node() {
-	local root=${XDG_CACHE_HOME:-$HOME/.cache}/bvisor/node
+	local root=/usr/local/lib/bvisor-node
 	node_is_recent && return
 	PATH=$root/bin:$PATH
 	hash -r
@@ -15,7 +16,7 @@ install_node() {
 		echo "install Node 20 or later, or micromamba, with which this script can" >&2
 		return 1
 	fi
-	micromamba create -qy -p "$root" -c conda-forge 'nodejs>=20,<23'
+	as_root "$(command -v micromamba)" create -qy -p "$root" -c conda-forge 'nodejs>=20,<23'
 	hash -r
 }
 

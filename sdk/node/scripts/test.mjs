@@ -12,8 +12,10 @@ const wanted = process.env.BVISOR_TEST_SETTINGS?.split(/[, ]+/).filter(Boolean) 
 const stage = fs.mkdtempSync(join(process.env.BVISOR_TEST_DIR || "/var/tmp", "bvisor-test-"));
 try {
   for (const name of ["package.json", "bin", "lib", "test"]) fs.cpSync(join(sdk, name), join(stage, name), { recursive: true });
-  const node = join(stage, "node");
-  fs.cpSync(process.execPath, node);
+  // The same goes for a Node in a home directory. One that needs libraries beside it cannot be moved.
+  const copy = join(stage, "node");
+  fs.cpSync(process.execPath, copy, { dereference: true });
+  const node = spawnSync(copy, ["--version"]).status === 0 ? copy : process.execPath;
   const as = join(stage, "as");
   execFileSync(process.env.GO || "go", ["build", "-o", as, "./e2e/harness/cmd/as"], { cwd: join(sdk, "../..") });
   execFileSync("chmod", ["-R", "a+rX", stage]);
