@@ -47,6 +47,12 @@ signal.signal(signal.SIGXFSZ, lambda *_: None)
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGXFSZ])
 resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))
 print(attempt(os.truncate, "file", 2000), attempt(os.truncate, "file", 2001), signal.sigtimedwait([signal.SIGXFSZ], 60).si_signo)`)},
+		{"a script needs a descriptor that stays open", tools, "printf '#!/bin/sh\\necho ran' >script; chmod +x script", python(withErrno + `
+fd = os.open("script", os.O_RDONLY)
+print(attempt(os.execve, fd, ["script"], {}), flush=True)
+os.set_inheritable(fd, True)
+os.execve(fd, ["script"], {})`)},
+		{"/dev/shm is a tmpfs", nil, "", "stat -f -c %T /dev/shm"},
 		{"getdents up to a bad page", tools, "touch $(seq 100 199)", python(withErrno + `
 page, fd = mmap.PAGESIZE, os.open(".", os.O_RDONLY)
 memory = mmap.mmap(-1, 2 * page)

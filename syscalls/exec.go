@@ -87,6 +87,9 @@ func (l *launch) resolve(p vfs.Path) (*initwire.ExecPlan, unix.Errno) {
 			return l.plan(n, program, f.loader)
 		}
 		if l.prefix == nil {
+			if l.name != p.Name && vfs.ClosesOnExec(l.Tid, l.int(0)) {
+				return nil, unix.ENOENT // the interpreter could not open the script
+			}
 			l.prefix = []string{l.name}
 		}
 		l.prefix = slices.Concat(f.interpreter, l.prefix)

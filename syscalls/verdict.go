@@ -126,8 +126,8 @@ func (c *Call) vet(v Verdict) Verdict {
 
 // install answers with a descriptor, and leaves in v what the guest got.
 func (c *Call) install(v *Verdict) Installed {
-	// A guest that ran before the supervisor's copy of a FIFO was closed could miss an EPIPE or an EOF.
-	closeFirst := v.file != nil && v.file.Node().Kind() == unix.S_IFIFO
+	// A guest that ran before the supervisor's copy was closed could miss an EPIPE, an EOF or a hang-up.
+	closeFirst := v.file != nil && v.file.HasOtherEnd()
 	add := c.Listener.ReplyFD
 	if closeFirst {
 		add = c.Listener.AddFD

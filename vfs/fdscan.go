@@ -132,6 +132,12 @@ func Offset(tid, fd int) int64 {
 	return position
 }
 
+// ClosesOnExec reports whether descriptor fd of the thread tid has FD_CLOEXEC.
+func ClosesOnExec(tid, fd int) bool {
+	_, flags, _ := fdInfo(tid, fd)
+	return flags&unix.O_CLOEXEC != 0
+}
+
 // AccessMode returns the O_ACCMODE bits of descriptor fd of the thread tid.
 func AccessMode(tid, fd int) int {
 	// The link's own mode says how the file is open, and costs less than fdinfo.

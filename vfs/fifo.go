@@ -92,3 +92,10 @@ func (r *Rendezvous) Abandon() {
 	}
 	r.node.in.waiting = slices.DeleteFunc(r.node.in.waiting, func(other *Rendezvous) bool { return other == r })
 }
+
+// HasOtherEnd reports whether the file is a FIFO or a terminal, whose other end sees it close.
+func (f *File) HasOtherEnd() bool {
+	const memoryDevices = 1 // the major number of /dev/null and its kin
+	in := f.node.in
+	return f.node.kind == unix.S_IFIFO || in != nil && in.device != nil && in.device.major != memoryDevices
+}

@@ -155,6 +155,8 @@ func (fs *FS) Statfs(n Node) (info unix.Statfs_t, errno unix.Errno) {
 	}
 	if fs.terminals.holds(n.in) {
 		info.Type = unix.DEVPTS_SUPER_MAGIC
+	} else if name, _ := fs.PathOf(n); within(name, "/dev") {
+		info.Type = unix.TMPFS_MAGIC // as /proc/mounts says, wherever the store is
 	}
 	return info, 0
 }
