@@ -3,17 +3,21 @@ GO ?= go
 TESTFLAGS ?=
 # Flags of e2e/bench, which times whole programs.
 BENCHFLAGS ?=
+# A directory of gVisor's syscall tests, ready built. Without it they are left out.
+GVISOR_TESTS ?=
+# Flags and arguments of e2e/conformance.
+CONFORMANCEFLAGS ?=
 # What "bvisor --version" prints. Empty means the module's version.
 VERSION ?=
 
-.PHONY: build test test-security bench soak lint settings clean
+.PHONY: build test test-security bench soak conformance lint settings clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/bvisor ./cmd/bvisor
 
 # The end-to-end tests run the binary that "build" makes.
-test test-security bench soak: export BVISOR_TEST_CLI = $(CURDIR)/bin/bvisor
-test test-security bench soak: build settings
+test test-security bench soak conformance: export BVISOR_TEST_CLI = $(CURDIR)/bin/bvisor
+test test-security bench soak conformance: build settings
 
 test:
 	$(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./...
@@ -28,6 +32,11 @@ bench:
 
 soak:
 	BVISOR_SOAK=1 $(GO) test -p 1 -count=1 -timeout 3h -v -run Soak $(TESTFLAGS) ./e2e/...
+
+# Takes root, and the packages that docs/compatibility.md lists.
+conformance:
+	BVISOR_HEAVY=1 BVISOR_TEST_NO_SKIP=1 $(GO) test -count=1 -timeout 1h ./e2e/work
+	$(GO) run ./e2e/conformance -gvisor '$(GVISOR_TESTS)' $(CONFORMANCEFLAGS)
 
 lint:
 	@unformatted=$$(gofmt -l .) && [ -z "$$unformatted" ] || { echo "run gofmt -w on:" $$unformatted; exit 1; }
