@@ -40,7 +40,7 @@ print(libc.capset(header, sets))`) + "chmod 700 locked"},
 open("file", "w").close()
 os.mkfifo("fifo")
 for name in "file", "fifo": print(oct(fcntl.fcntl(os.open(name, os.O_RDWR), fcntl.F_GETFL)))
-print(attempt(os.open, "/proc", os.O_DIRECT))`)},
+print(attempt(os.open, "/proc", os.O_DIRECT), attempt(fcntl.fcntl, 1, fcntl.F_SETOWN, -2**31))`)},
 		{"truncate obeys the size limit", tools, "", python(withErrno + `
 open("file", "w").write("x" * 5000)
 signal.signal(signal.SIGXFSZ, lambda *_: None)

@@ -1,6 +1,7 @@
 package syscalls
 
 import (
+	"math"
 	"strconv"
 	"strings"
 
@@ -147,7 +148,9 @@ func signalByDescriptor(c *Call) Verdict {
 
 // setOwner serves F_SETOWN, which chooses who gets a descriptor's signals.
 func setOwner(c *Call) Verdict {
-	if id := c.int(2); id < 0 {
+	if id := c.int(2); id == math.MinInt32 {
+		return Errno(unix.EINVAL)
+	} else if id < 0 {
 		return c.ifOwnGroup(-id)
 	}
 	return c.ifOwnTask(c.int(2))
