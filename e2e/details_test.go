@@ -77,3 +77,13 @@ for _ in range(300):
     os.close(writer)
 print(seen)`))
 }
+
+func TestTrustedAttributeOnSymlink(t *testing.T) {
+	t.Parallel()
+	harness.Require(t, "setfattr")
+	if harness.Setting() != harness.Root {
+		t.Skip("natively it takes CAP_SYS_ADMIN")
+	}
+	harness.Compare(t, "ln -s nowhere link", `setfattr -h -n trusted.a -v 1 link; getfattr -h -d -m trusted link
+setfattr -h -n user.a -v 1 link 2>&1 || true`)
+}

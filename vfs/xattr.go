@@ -130,7 +130,8 @@ func (fs *FS) editXattrs(n *Node, name string, onReal func(string) error, edit f
 		return errno
 	}
 	a, real, errno := fs.changeable(n)
-	if errno == 0 && (n.kind != unix.S_IFREG && !n.IsDir() || n.IsDir() && a.mode&unix.S_ISVTX != 0 && !fs.Cred.owns(a.uid)) {
+	if errno == 0 && strings.HasPrefix(name, userXattrs) &&
+		(n.kind != unix.S_IFREG && !n.IsDir() || n.IsDir() && a.mode&unix.S_ISVTX != 0 && !fs.Cred.owns(a.uid)) {
 		errno = unix.EPERM
 	}
 	if errno == 0 {
