@@ -7,8 +7,8 @@ BENCHFLAGS ?=
 GVISOR_TESTS ?=
 # Flags and arguments of e2e/conformance.
 CONFORMANCEFLAGS ?=
-# What "bvisor --version" prints. Empty means the module's version.
-VERSION ?=
+# What "bvisor --version" prints.
+VERSION ?= $(shell cat VERSION)
 
 .PHONY: build test test-security bench soak conformance lint settings clean
 

@@ -126,21 +126,21 @@ func (c *Cmd) ActorID() string {
 // those actors have left the tree; their processes die a moment later.
 func (s *Sandbox) Kill(id string) error { return s.tree.Stop(id) }
 
-// Change is what has happened to an actor.
-type Change string
+// Transition is what has happened to an actor.
+type Transition string
 
-// The changes.
+// The transitions.
 const (
-	ActorStarted  Change = "started"
-	ActorExecuted Change = "executed" // a process has run a new program
-	ActorFailed   Change = "failed"   // it has panicked, and stops next
-	ActorStopped  Change = "stopped"
+	ActorStarted  Transition = "started"
+	ActorExecuted Transition = "executed" // a process has run a new program
+	ActorFailed   Transition = "failed"   // it has panicked, and stops next
+	ActorStopped  Transition = "stopped"
 )
 
 // Event is one change in a sandbox's tree.
 type Event struct {
 	Time   time.Time
-	Change Change
+	Change Transition
 	// Actor has no Children or Dir, and once stopped no Args.
 	Actor Actor
 	// Cause is why the actor failed or was stopped. It is nil if the actor ended by itself.
@@ -163,7 +163,7 @@ func (s *Sandbox) Events(ctx context.Context) iter.Seq[Event] {
 		defer subscription.Cancel()
 		defer unwatch()
 		for e := range subscription.Events() {
-			if ctx.Err() != nil || !yield(Event{e.Time, Change(e.Change), newActor(e.Actor), e.Cause, e.Missed}) {
+			if ctx.Err() != nil || !yield(Event{e.Time, Transition(e.Change), newActor(e.Actor), e.Cause, e.Missed}) {
 				return
 			}
 		}
