@@ -33,7 +33,8 @@ type Options struct {
 	// before a guest gets a file of the store to write to.
 	Room func(bytes int64) bool
 	// Unlinking, if set, is told before a regular file leaves the store. It may link it there again.
-	Unlinking func(storeFD int, name string)
+	// It reports whether the file is known to be open nowhere.
+	Unlinking func(storeFD int, name string) (unused bool)
 	// Post runs a function as the FS's owner. It may be called from any goroutine.
 	Post func(func())
 	// Denied is told of each host file that a guest looked for and the view hides.

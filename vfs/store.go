@@ -55,20 +55,22 @@ func (fs *FS) setBlob(in *inode, b *blob) {
 }
 
 // dropBlob gives up the inode's claim to its blob, which is removed unless a fork has borrowed it.
-func (fs *FS) dropBlob(in *inode) {
+// It reports whether the blob is known to be gone for good.
+func (fs *FS) dropBlob(in *inode) (gone bool) {
 	b := in.blob
 	if b.store != "" {
-		return // see Restore
+		return false // see Restore
 	}
 	delete(fs.blobs, b.name)
 	if !b.release() {
 		b.store = fs.Store
-		return
+		return false
 	}
-	if fs.Unlinking != nil && in.kind() == unix.S_IFREG {
-		fs.Unlinking(fs.StoreFD, b.name)
+	if gone = fs.Unlinking != nil && in.kind() == unix.S_IFREG && fs.Unlinking(fs.StoreFD, b.name); gone {
+		delete(fs.byBlob, b.id)
 	}
 	_ = unix.Unlinkat(fs.StoreFD, b.name, 0)
+	return gone
 }
 
 // unlinkBlob leaves the data to the descriptors that are open on it.
@@ -76,8 +78,10 @@ func (fs *FS) unlinkBlob(in *inode) {
 	if in.blob.unlinked {
 		return
 	}
-	fs.dropBlob(in)
-	in.blob.unlinked = true
+	gone := fs.dropBlob(in)
+	if in.blob.unlinked = true; gone {
+		return
+	}
 	if len(fs.orphans) == maxOrphans {
 		if oldest := fs.orphans[0]; oldest.blob.unlinked && fs.byBlob[oldest.blob.id] == oldest {
 			delete(fs.byBlob, oldest.blob.id)

@@ -320,10 +320,16 @@ func (m *Monitor) Room(bytes int64) bool {
 
 // Unlinking must be called before a regular file is unlinked from the store, which dir is open on.
 // If the file is in use it gets a second name there, so that it still counts.
-func (m *Monitor) Unlinking(dir int, name string) {
-	if m.Plan.Disk > 0 && m.store.unlinking(dir, name) {
+// It reports whether the file is known to be open nowhere.
+func (m *Monitor) Unlinking(dir int, name string) (unused bool) {
+	if m.Plan.Disk <= 0 {
+		return false
+	}
+	used := m.store.unlinking(dir, name)
+	if used {
 		m.wake()
 	}
+	return !used
 }
 
 // Segment records that a sandbox with no IPC namespace has made or removed a System V segment.

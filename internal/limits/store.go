@@ -63,11 +63,11 @@ func inUse(dir int, name string) (used, known bool) {
 	return false, true
 }
 
-// unlinking keeps a file that is still in use where surveys will find it. It reports whether it did.
-func (s *store) unlinking(dir int, name string) (held bool) {
-	if used, _ := inUse(dir, name); used {
-		held = unix.Linkat(dir, name, dir, heldPrefix+name, 0) == nil
-	}
+// unlinking keeps a file that is still in use where surveys will find it. It reports whether the
+// file was in use.
+func (s *store) unlinking(dir int, name string) (used bool) {
+	used, _ = inUse(dir, name)
+	held := used && unix.Linkat(dir, name, dir, heldPrefix+name, 0) == nil
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.holding = s.holding || held
@@ -82,7 +82,7 @@ func (s *store) unlinking(dir int, name string) (held bool) {
 	if s.watching && !held {
 		s.deleted = append(s.deleted, name)
 	}
-	return held
+	return used
 }
 
 // look surveys the store, and lets go of the held files that are no longer in use. It returns nil
