@@ -89,13 +89,20 @@ func (s *Sandbox) Changes(ctx context.Context, dirs ...string) ([]FileChange, er
 }
 
 // Diff writes the changes in dir as a patch that git apply accepts there; use "." for Config.Dir.
-// Names start at the top of the repository that holds dir or, if there is none, at dir. It leaves
+// It can also be one file. Names start at the top of the repository that holds dir or, if there is none, at dir. It leaves
 // out what git does not track: empty directories, special files and .git itself.
 //
 // The patch holds the guests' bytes as they are, so escape it for a terminal.
 func (s *Sandbox) Diff(ctx context.Context, w io.Writer, dir string) error {
 	err := s.withChanges(ctx, []string{dir}, func(survey *vfs.Survey, found []vfs.Change, roots []string) error {
-		return changes.Diff(ctx, w, survey, found, changes.PatchRoot(roots[0]))
+		top := roots[0]
+		if !survey.IsDir(top) {
+			if _, err := s.Lstat(top); err != nil && len(found) == 0 {
+				return err
+			}
+			top = filepath.Dir(top)
+		}
+		return changes.Diff(ctx, w, survey, found, changes.PatchRoot(top))
 	})
 	if err != nil {
 		return fmt.Errorf("cannot make the diff: %w", err)
@@ -261,6 +268,9 @@ func (s *Sandbox) Apply(ctx context.Context, options ApplyOptions) (*ApplyResult
 }
 
 func (s *Sandbox) apply(ctx context.Context, roots []string, hooks bool) (*changes.Outcome, error) {
+	if s.writers.Load() > 0 {
+		return nil, errors.New("a file of the sandbox is open for writing through the API; close it first; nothing was written")
+	}
 	survey, err := vfs.NewSurvey(s.tree.Files)
 	if err != nil {
 		return nil, err

@@ -24,7 +24,8 @@ type File struct {
 	opened  fileInfo
 	data    *os.File // nil for a directory
 	writes  bool
-	counted bool // against the disk limit
+	resets  uint64 // the sandbox's, when the file was opened
+	counted bool   // against the disk limit
 
 	mutex   sync.Mutex
 	entries []fs.DirEntry // not yet returned
@@ -64,6 +65,7 @@ func (s *Sandbox) OpenFile(name string, flag int, perm fs.FileMode) (*File, erro
 		if f.writes = f.data != nil && flag&unix.O_ACCMODE != os.O_RDONLY; f.writes {
 			s.writers.Add(1)
 		}
+		f.resets = s.resets.Load()
 		st, _ := files.Stat(f.node)
 		f.opened = fileInfo{path.Base(name), st}
 		return 0
@@ -84,12 +86,22 @@ func (f *File) failure(op string, err error) error {
 	return &fs.PathError{Op: op, Path: f.name, Err: err}
 }
 
+// unlessReset refuses the result of a transfer once the file has been discarded. What is written to it
+// is lost, and what is read from it may by now be another sandbox's.
+func (f *File) unlessReset(op string, n int, err error) (int, error) {
+	if f.sandbox.resets.Load() != f.resets {
+		return 0, f.failure(op, unix.ESTALE)
+	}
+	return n, err
+}
+
 // Read implements [io.Reader].
 func (f *File) Read(p []byte) (int, error) {
 	if f.data == nil {
 		return 0, f.failure("read", unix.EISDIR)
 	}
-	return f.data.Read(p)
+	n, err := f.data.Read(p)
+	return f.unlessReset("read", n, err)
 }
 
 // ReadAt implements [io.ReaderAt].
@@ -97,7 +109,8 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 	if f.data == nil {
 		return 0, f.failure("read", unix.EISDIR)
 	}
-	return f.data.ReadAt(p, offset)
+	n, err := f.data.ReadAt(p, offset)
+	return f.unlessReset("read", n, err)
 }
 
 // Write implements [io.Writer].
@@ -108,7 +121,8 @@ func (f *File) Write(p []byte) (int, error) {
 	if len(p) > 0 && f.counted && !f.sandbox.tree.Room(int64(len(p))) {
 		return 0, f.failure("write", unix.ENOSPC)
 	}
-	return f.data.Write(p)
+	n, err := f.data.Write(p)
+	return f.unlessReset("write", n, err)
 }
 
 // Seek implements [io.Seeker]. A directory can only be rewound.

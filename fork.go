@@ -18,4 +18,7 @@ func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) {
 
 // Reset kills every guest and discards all changes to files, including those that came with a
 // fork or an import, so that the sandbox shows the host as it is. Shared paths are not touched.
-func (s *Sandbox) Reset(ctx context.Context) error { return s.tree.Reset(ctx) }
+// A File that is open can no longer be read or written.
+func (s *Sandbox) Reset(ctx context.Context) error {
+	return s.tree.Reset(ctx, func() { s.resets.Add(1) })
+}

@@ -24,6 +24,7 @@ var ErrClosed = actors.ErrClosed
 type Sandbox struct {
 	tree *actors.Sandbox
 	settings
+	resets  atomic.Uint64
 	writers atomic.Int32 // Files that are open for writing
 	// drains are the goroutines that discard what background processes write.
 	drains drainGroup

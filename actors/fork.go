@@ -44,7 +44,12 @@ func (s *Sandbox) inherit(snapshot *vfs.Snapshot) error {
 	return nil
 }
 
-// Reset kills every guest and discards the changes to files.
-func (s *Sandbox) Reset(ctx context.Context) error {
-	return s.WithoutGuests(ctx, func() error { return s.do(&s.vfs.node, s.world.FS.Reset) })
+// Reset kills every guest and discards the changes to files. It calls before just ahead of that.
+func (s *Sandbox) Reset(ctx context.Context, before func()) error {
+	return s.WithoutGuests(ctx, func() error {
+		return s.do(&s.vfs.node, func() {
+			before()
+			s.world.FS.Reset()
+		})
+	})
 }

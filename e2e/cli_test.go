@@ -113,7 +113,8 @@ func TestCLIViewFlags(t *testing.T) {
 	t.Parallel()
 	dir, elsewhere, shared := harness.Fixture(t, ""), harness.Fixture(t, "echo seen >f"), harness.Dir(t)
 	equal(t, "by default", cli(t, dir, "cat", elsewhere+"/f").stdout, "seen\n")
-	equal(t, "--strict", cli(t, dir, "--strict", "test", "-e", elsewhere+"/f"), outcome{status: 1})
+	equal(t, "--strict", cli(t, dir, "--strict", "test", "-e", elsewhere+"/f"),
+		outcome{status: 1, stderr: `bvisor: denied path "` + elsewhere + `" (strict); allow it with --expose ` + elsewhere + "\n"})
 	equal(t, "--expose", cli(t, dir, "--strict", "--expose", elsewhere, "cat", elsewhere+"/f").stdout, "seen\n")
 
 	equal(t, "--share", cli(t, dir, "--share", shared, "sh", "-c", "echo real | tee private >"+shared+"/out"), outcome{})

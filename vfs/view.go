@@ -233,7 +233,8 @@ func (v *View) showWorkingDir(dir string) error {
 	if _, err := os.Stat(real); err != nil || real == "/" || ownedBySandbox(real) || result.visible && !result.passage && real == dir {
 		return nil // nothing to do; a missing directory may yet be made in the sandbox
 	}
-	if own != nil && own.reason != "" || builtin != nil && builtin.reason != "" && result.rule != "" {
+	// A project below a hidden home is the usual case, but nobody means to work among their keys.
+	if own != nil && own.reason != "" || builtin != nil && builtin.reason != "" && result.rule != "" || result.rule == RuleCredentials {
 		return fmt.Errorf("the working directory %q is hidden (rule: %s); start elsewhere, or expose it", dir, result.rule)
 	}
 	if err := v.reveal(dir, show); err != nil {

@@ -89,3 +89,18 @@ func TestTreeAndStats(t *testing.T) {
 		t.Errorf("got:\n%s", stderr)
 	}
 }
+
+func TestStartingAmongCredentialsIsRefused(t *testing.T) {
+	home := harness.Fixture(t, "mkdir -p .gnupg/keys; echo decoy >.gnupg/keys/k")
+	t.Setenv("HOME", home)
+	status, stderr := cli(t, home+"/.gnupg/keys", "cat", "k")
+	if contains(t, stderr, "is hidden (rule: credentials)"); status != 125 {
+		t.Errorf("status %d", status)
+	}
+}
+
+func TestADenyRuleIsNamedOnLoopbackToo(t *testing.T) {
+	port := decoyPort(t)
+	_, stderr := cli(t, harness.Dir(t), "--allow-net", fmt.Sprint("127.0.0.1:", port), "--deny-net", "*", "bash", "-c", fmt.Sprint("true <>/dev/tcp/127.0.0.1/", port))
+	contains(t, stderr, "dropping --deny-net '*'")
+}

@@ -7,7 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -207,4 +209,36 @@ func BenchmarkFork(b *testing.B) {
 	}
 	b.ReportMetric(float64(forking)/float64(b.N), "ns/op")
 	b.ReportMetric(float64(forking)/float64(starting), "x-new")
+}
+
+func TestOpenFilesDoNotOutlastResetOrSlipPastApply(t *testing.T) {
+	parent, _ := prepared(t)
+	child := fork(t, parent)
+	reader, err := child.Open("new")
+	must(t, err)
+	writer, err := child.Create("half-written")
+	must(t, err)
+	if _, err := child.Apply(harness.Context(t), bvisor.ApplyOptions{}); err == nil {
+		t.Error("a file was applied while it was being written")
+	}
+	must(t, child.Reset(harness.Context(t)))
+	harness.Bash(t, parent, "echo secret >>new")
+	_, readErr := reader.Read(make([]byte, 64))
+	_, writeErr := writer.Write([]byte("lost"))
+	if !errors.Is(readErr, syscall.ESTALE) || !errors.Is(writeErr, syscall.ESTALE) {
+		t.Errorf("after Reset, a read gave %v and a write %v", readErr, writeErr)
+	}
+	must(t, errors.Join(reader.Close(), writer.Close()))
+}
+
+func TestDiffOfOneFile(t *testing.T) {
+	sb, _ := prepared(t)
+	var patch strings.Builder
+	must(t, sb.Diff(harness.Context(t), &patch, "edited"))
+	if text := patch.String(); !strings.HasPrefix(text, "diff --git a/edited b/edited\n") || !strings.HasSuffix(text, " host\n+more\n") {
+		t.Errorf("got:\n%s", text)
+	}
+	if err := sb.Diff(harness.Context(t), &patch, "mistyped"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a path that never existed: %v", err)
+	}
 }

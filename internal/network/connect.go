@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -147,7 +148,11 @@ func (s *Stack) begin(g Guest, k *socket, to netip.AddrPort) unix.Errno {
 	}
 	// Waiting for a server to start is no denial, unless the host has one there.
 	if hostListens(to) {
-		r.report(Denial{to.String(), reasonLoopback})
+		rule := reasonLoopback
+		if strings.HasPrefix(refused.rule, "deny ") { // no allow rule would help
+			rule = refused.rule
+		}
+		r.report(Denial{to.String(), rule})
 	}
 	return s.beginRefused(k, to)
 }

@@ -39,6 +39,13 @@ func writeFile(r *request) error {
 	if err != nil {
 		return err
 	}
+	go func() { // the client may never send the rest
+		select {
+		case <-r.sb.Done():
+			r.input.abort(r.sb.Err())
+		case <-r.ctx.Done():
+		}
+	}()
 	_, err = io.CopyBuffer(file, r.input, make([]byte, chunk))
 	return errors.Join(err, file.Close())
 }

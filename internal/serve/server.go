@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"syscall"
 
 	"github.com/bvisor/bvisor"
 )
@@ -64,7 +65,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, version string) err
 	err := s.readAll(bufio.NewReaderSize(in, 64<<10))
 	cancel()
 	s.closeAll()
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		return nil
 	}
 	s.out.send(outgoing{Fatal: err.Error()}, nil)
