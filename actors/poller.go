@@ -15,6 +15,9 @@ import (
 // hotWindow is how long after its last work a driver may keep a thread.
 const hotWindow = 10 * time.Millisecond
 
+// callsPerTurn is how much work a driver with no thread of its own does before it lets others run.
+const callsPerTurn = 4
+
 // hotDrivers counts the drivers that wait on a thread of their own. Each holds one of Go's Ps
 // meanwhile, so one is always left for everything else.
 var hotDrivers atomic.Int32
@@ -24,10 +27,11 @@ var hotDrivers atomic.Int32
 // A busy driver blocks in poll(2), from which the kernel hands the CPU straight back and forth
 // between guest and supervisor. An idle one waits in Go's netpoller and holds no thread.
 type poller struct {
-	fds   [3]unix.PollFd // the listener first: see drive
-	epoll *os.File
-	raw   syscall.RawConn
-	hot   bool
+	fds    [3]unix.PollFd // the listener first: see drive
+	epoll  *os.File
+	raw    syscall.RawConn
+	hot    bool
+	streak uint
 
 	bell     int
 	epollFD  int
@@ -100,6 +104,11 @@ func (p *poller) wait(deadline time.Time) readiness {
 			return p.readiness()
 		}
 		p.setHot(false)
+	}
+	// A guest that calls without pause would otherwise keep its driver running for Go's whole time
+	// slice, and a quiet sandbox would wait behind one slice for every such guest.
+	if p.streak++; p.streak%callsPerTurn == 0 {
+		runtime.Gosched()
 	}
 	if !deadline.Equal(p.deadline) {
 		p.deadline = deadline
