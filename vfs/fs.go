@@ -129,6 +129,8 @@ func (fs *FS) Close() {
 	fs.leaveStore()
 	fs.terminals.close()
 	closeFD(fs.selfFDs)
+	// Closing is not enough: if init was killed, its dying launcher may still share the lock.
+	_ = unix.Flock(fs.StoreFD, unix.LOCK_UN)
 	closeFD(fs.StoreFD)
 }
 
