@@ -79,8 +79,6 @@ func (t *tableActor) receive(message any) {
 			t.sandbox.vfs.send(m)
 		case syscalls.ByNetwork:
 			t.sandbox.network.send(m)
-		default:
-			t.handle(m)
 		}
 	case syscalls.Installed:
 		t.files.Put(m.FD, m.File, m.CloseOnExec)

@@ -18,7 +18,6 @@ type Owner uint8
 // The owners.
 const (
 	ByThread Owner = iota
-	ByTable
 	ByVFS
 	ByNetwork
 )
