@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/internal/changes"
 	"github.com/bvisor/bvisor/vfs/host"
 )
@@ -110,7 +111,7 @@ func (s *Sandbox) hostDirs(dirs []string) (roots []string, err error) {
 		if dir == "" || strings.ContainsRune(dir, 0) {
 			return nil, errors.New(`a directory's name is empty or has a NUL byte; "." is the working directory`)
 		}
-		name := filepath.Clean(s.absolute(expandHome(dir, s.home)))
+		name := filepath.Clean(s.absolute(account.ExpandHome(dir, s.home)))
 		real := host.RealPath(name)
 		// An earlier Apply may have put a guest's symlink there.
 		if rest, err := filepath.Rel(s.dir, name); err == nil && filepath.IsLocal(rest) && real != filepath.Join(host.RealPath(s.dir), rest) {

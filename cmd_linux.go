@@ -72,7 +72,8 @@ func (c *Cmd) Run() error {
 	return c.Wait()
 }
 
-// Start returns once the program is running. One that cannot be run gives a [*StartError].
+// Start returns once the program is running. One that cannot be run gives a [*StartError], and a
+// Dir that cannot be entered an [*fs.PathError] whose Op is "chdir".
 func (c *Cmd) Start() error {
 	switch {
 	case c.sandbox == nil:
@@ -225,9 +226,9 @@ func (c *Cmd) CombinedOutput() ([]byte, error) {
 
 func (c *Cmd) newCapture() *stdio.Capture {
 	if c.sandbox == nil {
-		return stdio.NewCapture(0)
+		return stdio.NewCapture(stdio.OutputLimit{})
 	}
-	return stdio.NewCapture(c.sandbox.maxOutput)
+	return stdio.NewCapture(c.sandbox.output)
 }
 
 func (c *Cmd) collect(stdout, stderr *stdio.Capture) ([]byte, error) {

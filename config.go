@@ -10,9 +10,14 @@ import (
 
 // Config configures a sandbox. The zero Config is safe, and runs most programs.
 type Config struct {
+	// ID names the sandbox, in up to 128 letters, digits, dots, hyphens and underscores. By default it is random.
+	ID string
+
 	// Dir is where commands and relative file names start; by default, the caller's working
 	// directory. It is always visible, even under /tmp.
 	Dir string
+	// MakeDir makes Dir in the sandbox, with its parents, if it is missing at the start or after Reset.
+	MakeDir bool
 	// Env holds "NAME=value" entries for every command. They are added to the few variables that
 	// are passed on from the caller's environment (PATH, HOME, the locale and the like).
 	Env []string
@@ -30,6 +35,8 @@ type Config struct {
 	ExportOnExpiry string
 	// MaxOutput is how many bytes of each stream Bash and Cmd.Output keep. Zero is 16 MiB.
 	MaxOutput int
+	// KeepOutput is which part they keep of a longer stream. The default is KeepStart.
+	KeepOutput Keep
 
 	// Hide lists host paths that guests cannot see, besides the credentials that are always hidden.
 	// Each may be a pattern, such as "**/.env". One that matches nothing is in Sandbox.Warnings.
@@ -65,6 +72,15 @@ type Config struct {
 	// Logger, if set, gets the sandbox's log. Nothing is logged anywhere else.
 	Logger *zerolog.Logger
 }
+
+// Keep is the part of a command's output that is kept, when there is more than Config.MaxOutput.
+type Keep string
+
+// The parts.
+const (
+	KeepStart Keep = "start"
+	KeepEnd   Keep = "end" // where a failure usually is
+)
 
 // A Warning is about a setting that is valid, but may not do what was meant.
 type Warning struct {

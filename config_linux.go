@@ -26,6 +26,10 @@ func (c *Config) options() (*actors.Options, error) {
 	if c.Logger != nil {
 		o.Log = *c.Logger
 	}
+	var err error
+	if o.ID, err = chooseID(c.ID); err != nil {
+		return nil, err
+	}
 	for _, step := range []func(*actors.Options) error{c.checkAmounts, c.chooseLayers, c.choosePaths, c.Network.apply, c.Limits.apply, c.Hooks.apply} {
 		if err := step(o); err != nil {
 			return nil, err
@@ -40,6 +44,8 @@ func (c *Config) checkAmounts(*actors.Options) error {
 		return fmt.Errorf("the timeout is negative (%v); use 0 for none", c.Timeout)
 	case c.Lifetime < 0:
 		return fmt.Errorf("the lifetime is negative (%v); use 0 for none", c.Lifetime)
+	case c.KeepOutput != "" && c.KeepOutput != KeepStart && c.KeepOutput != KeepEnd:
+		return fmt.Errorf("the part of the output to keep is %q; use %s or %s", c.KeepOutput, KeepStart, KeepEnd)
 	case c.MaxOutput < 0:
 		return fmt.Errorf("MaxOutput is negative (%d); use 0 for the default", c.MaxOutput)
 	case c.MaxOutput == 0:
@@ -71,8 +77,8 @@ func (c *Config) choosePaths(o *actors.Options) (err error) {
 		c.Environ = os.Environ()
 	}
 	home := c.home()
-	o.StoreDir = expandHome(c.StoreDir, home)
-	if c.Dir = expandHome(c.Dir, home); !filepath.IsAbs(c.Dir) {
+	o.StoreDir = account.ExpandHome(c.StoreDir, home)
+	if c.Dir = account.ExpandHome(c.Dir, home); !filepath.IsAbs(c.Dir) {
 		cwd, err := os.Getwd()
 		if err != nil {
 			return fmt.Errorf("cannot find the working directory: %w; name one to start in", err)
@@ -88,7 +94,7 @@ func (c *Config) choosePaths(o *actors.Options) (err error) {
 			if path == "" || strings.ContainsRune(path, 0) {
 				return errors.New("a path to hide, expose or share is empty or has a NUL byte")
 			}
-			if path = expandHome(path, home); !filepath.IsAbs(path) {
+			if path = account.ExpandHome(path, home); !filepath.IsAbs(path) {
 				path = filepath.Join(c.Dir, path)
 			}
 			*to = append(*to, filepath.Clean(path))
@@ -96,8 +102,6 @@ func (c *Config) choosePaths(o *actors.Options) (err error) {
 	}
 	return nil
 }
-
-func expandHome(path, home string) string { return account.ExpandHome(path, home) }
 
 func (n *Network) policy() (*policy.Policy, error) {
 	return policy.New(string(n.Mode), n.Allow, n.Deny)

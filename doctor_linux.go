@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/internal/doctor"
 )
 
@@ -13,7 +14,7 @@ import (
 // error is ctx's, or a failure to start that no feature explains.
 func Doctor(ctx context.Context, storeDir string) ([]Feature, error) {
 	program, env := doctor.Program()
-	storeDir = expandHome(storeDir, new(Config).home())
+	storeDir = account.ExpandHome(storeDir, new(Config).home())
 	found, err := doctor.Examine(ctx, storeDir, func(only string) error {
 		config := Config{Dir: "/", StoreDir: storeDir, Expose: []string{program}, Env: env, Without: []Layer{Landlock, Namespaces, Cgroups}}
 		if i := slices.Index(config.Without, Layer(only)); i >= 0 {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/internal/changes"
 	"github.com/bvisor/bvisor/internal/outfile"
 )
@@ -29,7 +30,7 @@ func (c *Config) prepareExpiryExport() (*expiryExport, error) {
 	if c.Lifetime == 0 {
 		return nil, fmt.Errorf("the changes are to be exported to %q on expiry, but there is no lifetime; set one", c.ExportOnExpiry)
 	}
-	name, err := filepath.Abs(expandHome(c.ExportOnExpiry, c.home()))
+	name, err := filepath.Abs(account.ExpandHome(c.ExportOnExpiry, c.home()))
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,7 @@
 package bvisor
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -20,11 +16,7 @@ import (
 // The methods in this file act on the sandbox's files as a guest with umask 022 would, and mirror
 // package os. A relative name starts at Config.Dir. Errors are *fs.PathError or *os.LinkError.
 
-const (
-	apiUmask = 0o022
-	// maxReadFile keeps a guest from filling the caller's memory with a huge or sparse file.
-	maxReadFile = 1 << 30
-)
+const apiUmask = 0o022
 
 func (s *Sandbox) absolute(name string) string {
 	switch {
@@ -70,31 +62,11 @@ func (s *Sandbox) at(op, name string, act func(vfs.Files, vfs.Path) unix.Errno) 
 }
 
 // ReadFile returns a file's contents, up to 1 GiB. Use Open for more.
-func (s *Sandbox) ReadFile(name string) ([]byte, error) {
-	file, err := s.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	var data bytes.Buffer
-	if file.opened.Size() <= maxReadFile {
-		data.Grow(int(file.opened.Size()) + bytes.MinRead)
-		_, err = data.ReadFrom(io.LimitReader(file, maxReadFile+1))
-	}
-	if max(file.opened.Size(), int64(data.Len())) > maxReadFile {
-		return nil, &fs.PathError{Op: "read", Path: name, Err: fmt.Errorf("%w: over 1 GiB, so open it and stream it", unix.EFBIG)}
-	}
-	return data.Bytes(), err
-}
+func (s *Sandbox) ReadFile(name string) ([]byte, error) { return s.ReadFileWith(name, ReadOptions{}) }
 
 // WriteFile writes a file, creating it with perm if need be.
 func (s *Sandbox) WriteFile(name string, data []byte, perm fs.FileMode) error {
-	file, err := s.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Close())
+	return s.writeFile(name, data, WriteOptions{Mode: perm})
 }
 
 // ReadDir returns a directory's entries in order of name.

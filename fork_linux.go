@@ -3,6 +3,8 @@ package bvisor
 import (
 	"cmp"
 	"context"
+
+	"github.com/bvisor/bvisor/actors"
 )
 
 // Fork returns an independent sandbox with the same files and settings, and no processes. Either
@@ -12,7 +14,10 @@ import (
 // writing at this moment. The fork has limits and a lifetime of its own, the present network
 // rules, and a free host port for each mapped one. Shared paths stay shared.
 func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) {
-	tree, err := s.tree.Fork(ctx, func() bool { return s.writers.Load() > 0 })
+	tree, err := s.tree.Fork(ctx, func() bool { return s.writers.Load() > 0 }, func(o *actors.Options) (err error) {
+		o.ID, err = chooseID("")
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -30,5 +35,5 @@ func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) {
 // fork or an import, so that the sandbox shows the host as it is. Shared paths are not touched.
 // A File that is open can no longer be read or written.
 func (s *Sandbox) Reset(ctx context.Context) error {
-	return s.tree.Reset(ctx, func() { s.resets.Add(1) })
+	return s.tree.Reset(ctx, func() { s.resets.Add(1) }, s.ensureDir)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/internal/changes"
 	"github.com/bvisor/bvisor/vfs/host"
 )
@@ -19,7 +20,7 @@ func (s *Sandbox) importChanges(ctx context.Context, config *Config) error {
 	}
 	options := changes.ImportOptions{Dir: host.RealPath(s.dir)}
 	if config.ImportDir != "" {
-		options.Into = host.RealPath(filepath.Clean(s.absolute(expandHome(config.ImportDir, s.home))))
+		options.Into = host.RealPath(filepath.Clean(s.absolute(account.ExpandHome(config.ImportDir, s.home))))
 	}
 	target, err := s.tree.Import()
 	if err == nil {

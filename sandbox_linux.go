@@ -37,7 +37,8 @@ type settings struct {
 	dir, home string
 	env       []string
 	timeout   time.Duration
-	maxOutput int
+	output    stdio.OutputLimit
+	makeDir   bool
 }
 
 // New starts a sandbox, which lasts until Close. ctx bounds only the start.
@@ -57,7 +58,8 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	if id.account != nil {
 		options.Policy.Homes = append(options.Policy.Homes, id.account.HomeDir)
 	}
-	s := &Sandbox{settings: settings{dir: config.Dir, home: config.home(), timeout: config.Timeout, maxOutput: config.MaxOutput}}
+	s := &Sandbox{settings: settings{dir: config.Dir, home: config.home(), timeout: config.Timeout, makeDir: config.MakeDir}}
+	s.output = stdio.OutputLimit{Bytes: config.MaxOutput, KeepEnd: config.KeepOutput == KeepEnd}
 	if s.env, err = baseEnvironment(&config, id); err != nil {
 		return nil, err
 	}
@@ -71,7 +73,7 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 		return nil, err
 	}
 	for _, warning := range s.tree.Warnings {
-		options.Log.Warn().Msg(warning.Message)
+		options.Log.Warn().Str("sandbox", options.ID).Msg(warning.Message)
 	}
 	if err = s.importChanges(ctx, &config); err == nil {
 		err = s.checkDir()
@@ -96,6 +98,9 @@ func (s *Sandbox) Warnings() (warnings []Warning) {
 
 // checkDir refuses a Config.Dir in which no command could start.
 func (s *Sandbox) checkDir() error {
+	if s.makeDir {
+		return s.ensureDir()
+	}
 	if info, err := os.Stat(s.dir); err == nil && info.IsDir() {
 		return nil
 	}
@@ -106,6 +111,17 @@ func (s *Sandbox) checkDir() error {
 	})
 	if err != nil {
 		return fmt.Errorf("cannot start in the working directory: %w", err)
+	}
+	return nil
+}
+
+// ensureDir carries out Config.MakeDir.
+func (s *Sandbox) ensureDir() error {
+	if !s.makeDir {
+		return nil
+	}
+	if err := s.MkdirAll(s.dir, 0o755); err != nil {
+		return fmt.Errorf("cannot make the working directory: %w", err)
 	}
 	return nil
 }

@@ -104,7 +104,8 @@ func (s *Sandbox) Command(ctx context.Context, name string, arg ...string) *Cmd 
 // Run starts the command and waits for it.
 func (c *Cmd) Run() error { return platform.ErrUnsupported }
 
-// Start returns once the program is running. One that cannot be run gives a [*StartError].
+// Start returns once the program is running. One that cannot be run gives a [*StartError], and a
+// Dir that cannot be entered an [*fs.PathError] whose Op is "chdir".
 func (c *Cmd) Start() error { return platform.ErrUnsupported }
 
 // Wait waits for the command's first process to end and for its output, and sets Result. It returns
@@ -218,6 +219,16 @@ func (s *Sandbox) RemoveAll(name string) error { return platform.ErrUnsupported 
 // Rename moves a file or directory, replacing what is at the new name.
 func (s *Sandbox) Rename(oldName, newName string) error { return platform.ErrUnsupported }
 
+// ReadFileWith is ReadFile with options.
+func (s *Sandbox) ReadFileWith(name string, options ReadOptions) ([]byte, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// WriteFileWith is WriteFile with options.
+func (s *Sandbox) WriteFileWith(name string, data []byte, options WriteOptions) error {
+	return platform.ErrUnsupported
+}
+
 // Fork returns an independent sandbox with the same files and settings, and no processes. Either
 // can be closed first. ctx bounds only the start.
 //
@@ -230,6 +241,12 @@ func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) { return nil, plat
 // fork or an import, so that the sandbox shows the host as it is. Shared paths are not touched.
 // A File that is open can no longer be read or written.
 func (s *Sandbox) Reset(ctx context.Context) error { return platform.ErrUnsupported }
+
+// ID returns the sandbox's name, which is Config.ID or else random. Each line of its log has it, as "sandbox".
+func (s *Sandbox) ID() string { return *new(string) }
+
+// Closed reports whether the sandbox has ended, by Close or in any other way. Err says why.
+func (s *Sandbox) Closed() bool { return *new(bool) }
 
 // FS returns the sandbox's files as an [fs.FS] rooted at "/". It also implements [fs.StatFS],
 // [fs.ReadDirFS], [fs.ReadFileFS] and [fs.ReadLinkFS].

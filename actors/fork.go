@@ -11,16 +11,16 @@ import (
 )
 
 // Fork starts a sandbox with this one's files, settings and present network rules. callerWrites
-// reports whether the caller has any of the files open for writing.
-func (s *Sandbox) Fork(ctx context.Context, callerWrites func() bool) (fork *Sandbox, err error) {
+// reports whether the caller has any of the files open for writing. adjust may change the fork's options.
+func (s *Sandbox) Fork(ctx context.Context, callerWrites func() bool, adjust func(*Options) error) (fork *Sandbox, err error) {
 	err = s.options.family.Fork(ctx, func() (err error) {
-		fork, err = s.fork(ctx, callerWrites)
+		fork, err = s.fork(ctx, callerWrites, adjust)
 		return err
 	})
 	return fork, err
 }
 
-func (s *Sandbox) fork(ctx context.Context, callerWrites func() bool) (*Sandbox, error) {
+func (s *Sandbox) fork(ctx context.Context, callerWrites func() bool, adjust func(*Options) error) (*Sandbox, error) {
 	options := s.options
 	var err error
 	options.snapshot, err = askEngine(s, func(e vfs.Engine) (vfs.Snapshot, error) {
@@ -34,6 +34,9 @@ func (s *Sandbox) fork(ctx context.Context, callerWrites func() bool) (*Sandbox,
 	options.Network.Policy, options.Network.Ports = s.network.stack.Policy(), nil
 	for _, m := range s.Mappings() { // the same host ports are taken
 		options.Network.Ports = append(options.Network.Ports, fmt.Sprintf("%v:%d", netip.AddrPortFrom(m.Host.Addr(), 0), m.Guest))
+	}
+	if err := adjust(&options); err != nil {
+		return nil, err
 	}
 	return Start(ctx, &options)
 }
@@ -49,12 +52,17 @@ func (s *Sandbox) borrowStores(snapshot vfs.Snapshot) error {
 	return nil
 }
 
-// Reset kills every guest and discards the changes to files. It calls before just ahead of that.
-func (s *Sandbox) Reset(ctx context.Context, before func()) error {
+// Reset kills every guest and discards the changes to files. It calls before just ahead of that, and
+// after before any command can start.
+func (s *Sandbox) Reset(ctx context.Context, before func(), after func() error) error {
 	return s.WithoutGuests(ctx, func() error {
-		return s.do(&s.vfs.node, func() {
+		err := s.do(&s.vfs.node, func() {
 			before()
 			s.vfs.reset()
 		})
+		if err != nil {
+			return err
+		}
+		return after()
 	})
 }

@@ -152,6 +152,9 @@ func (s *Sandbox) Err() error {
 // Done is closed once the sandbox has ended and nothing of it is left.
 func (s *Sandbox) Done() <-chan struct{} { return s.done }
 
+// ID returns Options.ID.
+func (s *Sandbox) ID() string { return s.options.ID }
+
 // Layers reports what confines the guests besides interception.
 func (s *Sandbox) Layers() syscalls.Layers { return s.env.Layers }
 

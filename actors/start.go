@@ -40,6 +40,7 @@ const (
 
 // Options configures a sandbox.
 type Options struct {
+	ID                            string // for the log
 	Policy                        view.Policy
 	Cred                          *cred.Cred
 	StoreDir                      string
@@ -77,7 +78,7 @@ func start(ctx context.Context, options *Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{log: options.Log, directory: newDirectory(), done: make(chan struct{})}
+	s := &Sandbox{log: options.Log.With().Str("sandbox", options.ID).Logger(), directory: newDirectory(), done: make(chan struct{})}
 	s.options = *options
 	if s.options.snapshot = nil; options.family == nil {
 		s.options.family = changes.NewFamily()

@@ -21,6 +21,7 @@ var logLevels = []string{"trace", "debug", "info", "warn", "error", "off"}
 func init() {
 	addFlags("Command", func(flags *pflag.FlagSet) hooks {
 		cwd := flags.String("cwd", "", "start in `DIR` instead of the current directory")
+		makeDir := flags.Bool("make-dir", false, "make that directory in the sandbox if it is missing")
 		env := flags.StringArray("env", nil, "set the variable `K=V`; K alone passes on its current value")
 		inherit := flags.Bool("inherit-env", false, "pass on the whole environment, secrets included")
 		var timeout timeoutValue
@@ -30,6 +31,7 @@ func init() {
 
 		return hooks{configure: func(cfg *bvisor.Config) (err error) {
 			cfg.Dir, cfg.InheritEnv, cfg.Timeout = *cwd, *inherit, time.Duration(timeout)
+			cfg.MakeDir = *makeDir
 			if cfg.Env, err = variables(*env); err != nil {
 				return err
 			}

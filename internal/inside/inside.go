@@ -9,6 +9,7 @@ import (
 	"github.com/bvisor/bvisor/actors"
 	"github.com/bvisor/bvisor/internal/changes"
 	"github.com/bvisor/bvisor/internal/inside/bridge"
+	"github.com/bvisor/bvisor/internal/stdio"
 )
 
 var root = bridge.Registered[bvisor.Config, bvisor.Sandbox, bvisor.Actor]()
@@ -21,8 +22,18 @@ func Start(ctx context.Context, config bvisor.Config, watched []string) (*bvisor
 // Tree returns a sandbox's supervisor.
 func Tree(sb *bvisor.Sandbox) *actors.Sandbox { return root.Tree(sb) }
 
-// MaxOutput returns a sandbox's Config.MaxOutput, with its default filled in.
-func MaxOutput(sb *bvisor.Sandbox) int { return root.MaxOutput(sb) }
+// OutputLimit returns a sandbox's Config.MaxOutput and KeepOutput, with their defaults filled in.
+func OutputLimit(sb *bvisor.Sandbox) stdio.OutputLimit { return root.OutputLimit(sb) }
+
+// ReadTo is ReadFileWith as a stream.
+func ReadTo(sb *bvisor.Sandbox, w io.Writer, name string, maxSize int64) error {
+	return root.ReadTo(sb, w, name, maxSize)
+}
+
+// OpenToWrite is WriteFileWith as a stream. It takes a Mode of zero as it is.
+func OpenToWrite(sb *bvisor.Sandbox, name string, options bvisor.WriteOptions) (io.WriteCloser, error) {
+	return root.OpenToWrite(sb, name, options.Mode, options.Append, options.Parents)
+}
 
 // Actor returns the public form of an actor's description.
 func Actor(info actors.Info) bvisor.Actor { return root.Actor(info) }

@@ -2,29 +2,10 @@ package serve
 
 import (
 	"errors"
-	"io"
 	"os"
-	"sync/atomic"
 
 	"github.com/bvisor/bvisor"
-	"github.com/bvisor/bvisor/internal/inside"
 )
-
-// truncatingWriter passes on the start of a stream, and drops the rest.
-type truncatingWriter struct {
-	to        io.Writer
-	room      int
-	truncated atomic.Bool
-}
-
-func (c *truncatingWriter) Write(p []byte) (int, error) {
-	keep := min(len(p), c.room)
-	if c.room -= keep; keep < len(p) {
-		c.truncated.Store(true)
-	}
-	_, err := c.to.Write(p[:keep])
-	return len(p), err
-}
 
 func run(r *request) (any, error) {
 	var cmd *bvisor.Cmd
@@ -51,6 +32,7 @@ func run(r *request) (any, error) {
 	r.command.resolve(cmd, nil)
 	r.server.out.send(outgoing{ID: r.id, Started: cmd.ActorID()}, nil)
 	_ = cmd.Wait() // the result says how it ended, and a stream fails only if the client closed it
+	r.flush(&stdout, &stderr)
 	res := cmd.Result
 	return map[string]any{
 		"exit_code": res.ExitCode, "reason": res.Reason, "signal": int(res.Signal), "limit": res.Limit,
@@ -60,17 +42,6 @@ func run(r *request) (any, error) {
 			return map[string]any{"kind": d.Kind, "target": text(d.Target), "rule": text(d.Rule), "count": d.Count}
 		}),
 	}, nil
-}
-
-func (r *request) writer(to *stream, limit *truncatingWriter) io.Writer {
-	switch {
-	case to == nil:
-		return nil
-	case !r.Capture:
-		return to
-	}
-	limit.to, limit.room = to, inside.MaxOutput(r.sb)
-	return limit
 }
 
 // toCommand adapts an operation on a command, for which it is no error that the command has ended.

@@ -15,6 +15,7 @@ type failure struct {
 	Code    string `json:"code"`
 	Message text   `json:"message"`
 	Errno   int    `json:"errno,omitempty"`
+	Syscall string `json:"syscall,omitempty"`
 	Path    text   `json:"path,omitempty"`
 	Paths   []text `json:"paths,omitempty"`
 }
@@ -41,8 +42,12 @@ func describeError(err error) *failure {
 		f.Code, f.Paths = "conflict", convert(conflict.Paths[:min(len(conflict.Paths), maxConflicts)], cut)
 	case isStart:
 		f.Code, f.Path, f.Errno = "start", cut(start.Name), int(cmp.Or(errno, syscall.ENOENT))
+		f.Syscall = "exec"
 	case isFile:
 		f.Code, f.Path, f.Errno = "os", cut(file.Path), int(cmp.Or(errno, syscall.EINVAL))
+		if file.Op == "chdir" {
+			f.Syscall = file.Op
+		}
 	case hasErrno:
 		f.Code, f.Errno = "os", int(errno)
 		if link, ok := errors.AsType[*os.LinkError](err); ok {

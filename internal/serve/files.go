@@ -5,7 +5,10 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
+	"math"
+
+	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/internal/inside"
 )
 
 // chunk is how much of a file goes in one frame.
@@ -19,20 +22,11 @@ func (r *request) mode(standard fs.FileMode) fs.FileMode {
 }
 
 func readFile(r *request) error {
-	file, err := r.sb.Open(string(r.Path))
-	if err != nil {
-		return err
-	}
-	_, err = io.CopyBuffer(r.output, file, make([]byte, chunk))
-	return errors.Join(err, file.Close())
+	return inside.ReadTo(r.sb, r.output, string(r.Path), cmp.Or(r.MaxSize, math.MaxInt64))
 }
 
 func writeFile(r *request) error {
-	flag := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
-	if r.Append {
-		flag = os.O_WRONLY | os.O_CREATE | os.O_APPEND
-	}
-	file, err := r.sb.OpenFile(string(r.Path), flag, r.mode(0o644))
+	file, err := inside.OpenToWrite(r.sb, string(r.Path), bvisor.WriteOptions{Mode: r.mode(0o644), Append: r.Append, Parents: r.Parents})
 	if err != nil {
 		return err
 	}

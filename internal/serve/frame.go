@@ -41,6 +41,7 @@ type outgoing struct {
 	Protocol int    `json:"protocol,omitempty"`
 	Version  string `json:"version,omitempty"`
 	Fatal    string `json:"fatal,omitempty"`
+	Ended    uint64 `json:"ended,omitempty"`
 
 	ID      uint64   `json:"id,omitempty"`
 	Started string   `json:"started,omitempty"`

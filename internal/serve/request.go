@@ -11,10 +11,11 @@ import (
 
 // fields are those of all the operations.
 type fields struct {
-	Op      string `json:"op"`
-	Sandbox uint64 `json:"sandbox"`
-	Fork    uint64 `json:"fork"`
-	Config  config `json:"config"`
+	Op          string `json:"op"`
+	Sandbox     uint64 `json:"sandbox"`
+	Fork        uint64 `json:"fork"`
+	Config      config `json:"config"`
+	AnnounceEnd bool   `json:"announce_end"`
 
 	Argv      []text               `json:"argv"`
 	Script    *text                `json:"script"`
@@ -32,6 +33,8 @@ type fields struct {
 	To        text    `json:"to"`
 	Mode      *uint32 `json:"mode"`
 	Append    bool    `json:"append"`
+	Parents   bool    `json:"parents"`
+	MaxSize   int64   `json:"max_size"`
 	NoFollow  bool    `json:"no_follow"`
 	Recursive bool    `json:"recursive"`
 
@@ -58,7 +61,8 @@ type request struct {
 	input, output, stderr *stream
 	streams               []*stream
 
-	parent, created *promise[*bvisor.Sandbox]
+	parent, created *promise[*hosted]
+	hosted          *hosted
 	sb              *bvisor.Sandbox
 	subject         *request // the run that a signal is for
 	command         *promise[*bvisor.Cmd]
@@ -103,6 +107,9 @@ var operations = map[string]operation{
 	"dial":        {run: plain(dial), input: true, output: true},
 	"tree":        {run: tree},
 	"kill_actor":  {run: plain(func(r *request) error { return r.sb.KillActor(r.Actor) })},
+	"chaos_log":   {run: readChaosLog},
+	"panic_actor": {run: plain(panicActor)},
+	"metrics":     {run: metrics, noSandbox: true},
 	"events":      {run: plain(events), output: true},
 	"doctor":      {run: func(r *request) (any, error) { return bvisor.Doctor(r.ctx, string(r.Path)) }, noSandbox: true},
 }
@@ -137,6 +144,7 @@ func (r *request) serve(invalid error) {
 	for _, stream := range r.streams {
 		stream.finish()
 	}
+	r.hosted.beforeAnswer()
 	r.answer(result, err)
 }
 
@@ -151,7 +159,9 @@ func (r *request) perform() (result any, err error) {
 	case r.parent == nil:
 		return nil, bvisor.ErrClosed
 	default:
-		r.sb, err = r.parent.await(r.ctx)
+		if r.hosted, err = r.parent.await(r.ctx); err == nil {
+			r.sb = r.hosted.Sandbox
+		}
 	}
 	if err != nil {
 		return nil, err

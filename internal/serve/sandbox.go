@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/chaos"
 )
 
 type milliseconds float64
@@ -41,9 +42,16 @@ type config struct {
 
 	ImportDir      text `json:"import_dir"`
 	ExportOnExpiry text `json:"export_on_expiry"`
+
+	ID         string      `json:"id"`
+	MakeDir    bool        `json:"make_dir"`
+	KeepOutput bvisor.Keep `json:"keep_output"`
+	Metrics    bool        `json:"metrics"`
+	Chaos      *chaosPlan  `json:"chaos"`
 }
 
-func create(r *request) (any, error) {
+// config returns the request's. Its hooks ask in the name of owner.
+func (r *request) config(owner uint64) (bvisor.Config, error) {
 	c := &r.Config
 	cfg := bvisor.Config{
 		Dir: string(c.Dir), Env: asStrings(c.Env), InheritEnv: c.InheritEnv,
@@ -51,26 +59,43 @@ func create(r *request) (any, error) {
 		Hide: asStrings(c.Hide), Expose: asStrings(c.Expose), Share: asStrings(c.Share), Strict: c.Strict, User: c.User,
 		Without: c.Without, Require: c.Require, StoreDir: string(c.StoreDir), Network: c.Network, Limits: c.Limits,
 		ImportDir: string(c.ImportDir), ExportOnExpiry: string(c.ExportOnExpiry),
+		ID: c.ID, MakeDir: c.MakeDir, KeepOutput: c.KeepOutput,
+	}
+	if c.Metrics {
+		cfg.Metrics = r.server.meters.started().provider
 	}
 	if r.input != nil {
 		cfg.Import = r.input
 	}
 	for _, name := range c.Hooks {
-		if err := r.server.addHook(&cfg.Hooks, name, r.Sandbox); err != nil {
-			return nil, err
+		if err := r.server.addHook(&cfg.Hooks, name, owner); err != nil {
+			return cfg, err
 		}
 	}
 	if c.BaseEnv != nil {
 		cfg.Environ = asStrings(c.BaseEnv)
 	}
-	return r.publish(func() (*bvisor.Sandbox, error) { return bvisor.New(r.ctx, cfg) })
+	return cfg, nil
+}
+
+func create(r *request) (any, error) {
+	cfg, err := r.config(r.Sandbox)
+	if err != nil {
+		return nil, err
+	}
+	if plan := r.Config.Chaos; plan != nil {
+		log := new(chaosLog)
+		return r.host(log, func() (*bvisor.Sandbox, error) { return chaos.New(r.ctx, cfg, plan.reportingTo(log)) })
+	}
+	return r.host(nil, func() (*bvisor.Sandbox, error) { return bvisor.New(r.ctx, cfg) })
 }
 
 func fork(r *request) (any, error) {
-	return r.publish(func() (*bvisor.Sandbox, error) { return r.sb.Fork(r.ctx) })
+	return r.host(nil, func() (*bvisor.Sandbox, error) { return r.sb.Fork(r.ctx) })
 }
 
-func (r *request) publish(start func() (*bvisor.Sandbox, error)) (any, error) {
+// host starts the sandbox that the request makes, and lets later requests use it.
+func (r *request) host(log *chaosLog, start func() (*bvisor.Sandbox, error)) (any, error) {
 	if r.created == nil {
 		return nil, errors.New("the new sandbox has no id")
 	}
@@ -81,10 +106,14 @@ func (r *request) publish(start func() (*bvisor.Sandbox, error)) (any, error) {
 	if err != nil {
 		return nil, errors.New(err.Error()) // drop the chain, so that a failed start is not reported as a file error
 	}
-	r.created.resolve(sb, nil)
+	h := &hosted{Sandbox: sb, chaos: log}
+	if r.AnnounceEnd {
+		h.announceEnd(&r.server.out, r.creates())
+	}
+	r.created.resolve(h, nil)
 	created := map[string]any{"ports": convert(sb.Ports(), func(p bvisor.Port) any {
 		return map[string]any{"host": p.Host.Addr(), "port": p.Host.Port(), "guest": p.Guest}
-	})}
+	}), "id": sb.ID()}
 	if warnings := sb.Warnings(); len(warnings) > 0 {
 		message := func(w bvisor.Warning) string { return w.Message }
 		created["warnings"] = convert(warnings, message)

@@ -17,13 +17,14 @@ import (
 const maxOpen = 65536
 
 type server struct {
-	ctx context.Context
-	out sender
+	ctx    context.Context
+	out    sender
+	meters meters
 
 	mutex     sync.Mutex
 	requests  map[uint64]*request
 	streams   map[uint64]*stream
-	sandboxes map[uint64]*promise[*bvisor.Sandbox]
+	sandboxes map[uint64]*promise[*hosted]
 	questions map[uint64]chan<- text
 	asked     uint64
 }
@@ -59,7 +60,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, version string) err
 	ctx, cancel := context.WithCancel(ctx)
 	s := &server{
 		ctx: ctx, out: sender{to: out}, requests: map[uint64]*request{}, streams: map[uint64]*stream{},
-		sandboxes: map[uint64]*promise[*bvisor.Sandbox]{}, questions: map[uint64]chan<- text{},
+		sandboxes: map[uint64]*promise[*hosted]{}, questions: map[uint64]chan<- text{},
 	}
 	s.out.send(outgoing{Protocol: protocolVersion, Version: version}, nil)
 	err := s.readAll(bufio.NewReaderSize(in, 64<<10))
@@ -155,7 +156,7 @@ func (s *server) begin(frame *incoming) (err error) {
 		if s.sandboxes[id] != nil {
 			return fmt.Errorf("sandbox %d already exists", id)
 		}
-		r.created = newPromise[*bvisor.Sandbox]()
+		r.created = newPromise[*hosted]()
 		s.sandboxes[id] = r.created
 	}
 	r.ctx, r.cancel = context.WithCancel(s.ctx)

@@ -6,19 +6,23 @@ package bridge
 import (
 	"context"
 	"io"
+	"io/fs"
 
 	"github.com/bvisor/bvisor/actors"
 	"github.com/bvisor/bvisor/internal/changes"
+	"github.com/bvisor/bvisor/internal/stdio"
 )
 
 // Functions are those that internal/inside offers, and documents.
 type Functions[Config, Sandbox, Actor any] struct {
-	Start     func(ctx context.Context, config Config, watched []string) (*Sandbox, error)
-	Tree      func(*Sandbox) *actors.Sandbox
-	MaxOutput func(*Sandbox) int
-	Actor     func(actors.Info) Actor
-	Imported  func(*Sandbox) *changes.Placement
-	Salvage   func(*Sandbox, context.Context, io.Writer, ...string) (changes.Lost, error)
+	Start       func(ctx context.Context, config Config, watched []string) (*Sandbox, error)
+	Tree        func(*Sandbox) *actors.Sandbox
+	OutputLimit func(*Sandbox) stdio.OutputLimit
+	ReadTo      func(*Sandbox, io.Writer, string, int64) error
+	OpenToWrite func(s *Sandbox, name string, mode fs.FileMode, appends, parents bool) (io.WriteCloser, error)
+	Actor       func(actors.Info) Actor
+	Imported    func(*Sandbox) *changes.Placement
+	Salvage     func(*Sandbox, context.Context, io.Writer, ...string) (changes.Lost, error)
 }
 
 var registered any

@@ -90,6 +90,12 @@ export const size: Check<number> = (value, name) => {
   return Math.ceil(bytes);
 };
 
+export const positiveSize: Check<number> = (value, name) => {
+  const bytes = size(value, name);
+  if (bytes === 0) throw invalid(name, "at least one byte", value);
+  return bytes;
+};
+
 export const environment: Check<string[]> = (value, name) =>
   Object.entries(record(value, name))
     .filter(([, content]) => content !== undefined)

@@ -3,6 +3,7 @@
 import { isIPv6 } from "node:net";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
+import { chaosPlan } from "./chaos.js";
 import * as check from "./check.js";
 import type { Hooks } from "./types.js";
 
@@ -29,13 +30,16 @@ function orInfinity(finite: check.Check<number>, infinite: number): check.Check<
 }
 
 const sandboxOptions = check.options({
+  id: check.path,
   dir: check.path,
+  makeDir: check.flag,
   env: check.environment,
   inheritEnv: check.flag,
   timeoutMs: check.milliseconds,
   lifetimeMs: check.milliseconds,
   exportOnExpiry: check.path,
   maxOutput: check.size,
+  keepOutput: check.oneOf("start", "end"),
   hide: strings,
   expose: strings,
   share: strings,
@@ -52,6 +56,8 @@ const sandboxOptions = check.options({
     cpus: orInfinity(check.amount, 0),
   }),
   hooks: check.options({ exec: check.callback, connect: check.callback, trace: check.callback }),
+  metrics: check.flag,
+  chaos: chaosPlan,
   import: check.data,
   importDir: check.path,
   signal: check.signal,
@@ -65,7 +71,7 @@ export function hostPath(path: string): string {
 export function parseOptions(options: unknown) {
   const { dir, inheritEnv, timeoutMs, lifetimeMs, maxOutput, storeDir, hooks, signal, import: archive, ...alike } =
     sandboxOptions(options, "options");
-  const { exportOnExpiry, importDir, ...sameNames } = alike;
+  const { exportOnExpiry, importDir, makeDir, keepOutput, ...sameNames } = alike;
   const config = {
     ...sameNames,
     // The server's own directory and environment are not this process's present ones.
@@ -77,6 +83,8 @@ export function parseOptions(options: unknown) {
     lifetime_ms: lifetimeMs,
     export_on_expiry: exportOnExpiry && (exportOnExpiry.startsWith("~/") ? exportOnExpiry : resolve(exportOnExpiry)),
     import_dir: importDir,
+    make_dir: makeDir,
+    keep_output: keepOutput,
     max_output: maxOutput || DEFAULT_MAX_OUTPUT,
     hooks: Object.keys(hooks ?? {}),
   };

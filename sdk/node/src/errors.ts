@@ -8,6 +8,8 @@ export class SandboxError extends Error {
   readonly code: string;
   /** A system error's number, negative as in Node's own errors. */
   declare errno?: number;
+  /** For a command that could not start: `"chdir"` if its directory is at fault, and `"exec"` if its program is. */
+  declare syscall?: "chdir" | "exec";
   /** The file or program that a system error is about. */
   declare path?: string;
   /** With `ERR_SANDBOX_CONFLICT`, the paths that have changed on the host. */
@@ -55,6 +57,7 @@ export interface WireError {
   code: string;
   message: string;
   errno?: number;
+  syscall?: "chdir" | "exec";
   path?: string;
   paths?: string[];
 }
@@ -65,12 +68,13 @@ export function nameOf(table: object, value: number): string | undefined {
 }
 
 /** @internal */
-export function fromWire({ code, message, errno, path, paths }: WireError): SandboxError {
+export function fromWire({ code, message, errno, syscall, path, paths }: WireError): SandboxError {
   const name = errno ? nameOf(constants.errno, errno) : undefined;
   const error = name
     ? new SandboxError(name, `${name}: ${message}`)
     : new SandboxError(`ERR_SANDBOX_${code.toUpperCase()}`, message);
   if (errno) error.errno = -errno;
+  if (syscall) error.syscall = syscall;
   if (path) error.path = path;
   if (paths) error.paths = paths;
   return error;

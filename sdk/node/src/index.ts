@@ -2,5 +2,5 @@
 
 export type { Command, Process } from "./command.js";
 export { AbortError, CommandError, SandboxError } from "./errors.js";
-export { doctor, Sandbox } from "./sandbox.js";
+export { doctor, metrics, Sandbox } from "./sandbox.js";
 export type * from "./types.js";

@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import type { Duplex, Readable, Writable } from "node:stream";
 import { actorOf, eventsOf, type WireActor } from "./actors.js";
 import { Call } from "./call.js";
@@ -20,8 +21,8 @@ const { signal, flag } = check;
 const mode = check.integer(0, 0o777);
 const choice = { signal, dirs: check.list(check.path), gitignore: flag, exclude: check.list(check.path) };
 const abortable = check.options({ signal });
-const readOptions = check.options({ signal, encoding: check.encoding });
-const writeOptions = check.options({ signal, mode, append: flag });
+const readOptions = check.options({ signal, encoding: check.encoding, maxSize: check.positiveSize });
+const writeOptions = check.options({ signal, mode, append: flag, parents: flag });
 const mkdirOptions = check.options({ signal, mode });
 const rmOptions = check.options({ signal, recursive: flag });
 const changeOptions = check.options(choice);
@@ -51,13 +52,22 @@ function summaryOf({ files, ...totals }: WireSummary): types.Summary {
 function start(options: unknown): Session {
   const { config, archive, hooks, signal } = parseOptions(options);
   const server = Server.get();
-  return new Session(server, config.max_output, (sandbox) => {
+  config.id ??= randomBytes(16).toString("hex"); // it is wanted before the server has answered
+  const session = new Session(server, config.max_output, (sandbox) => {
     if (hooks) server.hooks.add(sandbox, hooks);
     const input = archive === undefined ? undefined : new Sink(server);
-    const call = new Call<Created>(server, { op: "new", fields: { sandbox, config }, input, signal });
+    const call = new Call<Created>(server, { op: "new", fields: { sandbox, config, announce_end: true }, input, signal });
     if (archive !== undefined) input?.feed(archive, call);
     return call;
   });
+  session.name = config.id;
+  return session;
+}
+
+/** @internal Gives the sandbox of a session, once it has started. */
+export function adopt(session: Session): Promise<Sandbox> {
+  const sb = new Sandbox(session as unknown as types.SandboxOptions); // the public signature does not admit to it
+  return quiet(session.ports.then(() => sb));
 }
 
 /**
@@ -77,6 +87,16 @@ export class Sandbox implements AsyncDisposable {
     return attempt(() => new Sandbox(options).#ready());
   }
 
+  /** The sandbox's name, which is the option `id` or else random. */
+  get id(): string {
+    return this.#session.name;
+  }
+
+  /** Whether the sandbox has ended, by `close` or in any other way. `wait` says why. */
+  get closed(): boolean {
+    return !this.#session.server.live.has(this.#session.id);
+  }
+
   /** Runs a script with bash, or with sh where there is no bash, and captures its output. */
   runCmd(script: string, options?: types.RunOptions): Command {
     return new Command(this.#session, checkScript(script), options);
@@ -92,18 +112,19 @@ export class Sandbox implements AsyncDisposable {
     return new Process(this.#session, typeof command === "string" ? checkScript(command) : checkArgv(command), options);
   }
 
-  /** Reads a file of up to 1 GiB. Use `createReadStream` for more. */
-  readFile(path: string, options?: types.Abortable): Promise<Buffer>;
-  readFile(path: string, options: BufferEncoding | (types.Abortable & { encoding: BufferEncoding })): Promise<string>;
-  readFile(path: string, options?: BufferEncoding | types.Abortable): Promise<Buffer | string> {
+  /** Reads a file of up to `maxSize`, by default 1 GiB. Use `createReadStream` for more. */
+  readFile(path: string, options?: types.ReadOptions): Promise<Buffer>;
+  readFile(path: string, options: BufferEncoding | (types.ReadOptions & { encoding: BufferEncoding })): Promise<string>;
+  readFile(path: string, options?: BufferEncoding | types.ReadOptions): Promise<Buffer | string> {
     return attempt(() => {
-      const { encoding, signal } = readOptions(typeof options === "string" ? { encoding: options } : options, "options");
-      const bytes = this.#collect("read_file", check.path(path, "path"), { signal }, MAX_FILE, "use createReadStream");
+      const { encoding, signal, maxSize } = readOptions(typeof options === "string" ? { encoding: options } : options, "options");
+      const fields = { signal, max_size: maxSize };
+      const bytes = this.#collect("read_file", check.path(path, "path"), fields, maxSize ?? MAX_FILE, "use createReadStream");
       return bytes.then((all) => (encoding ? all.toString(encoding) : all));
     });
   }
 
-  /** Writes a file, creating it if need be. Its directory must exist. */
+  /** Writes a file, creating it if need be. Its directory must exist, unless `parents` is set. */
   writeFile(path: string, data: types.Data, options?: types.WriteOptions): Promise<void> {
     return attempt(() => {
       check.data(data, "data");
@@ -198,8 +219,8 @@ export class Sandbox implements AsyncDisposable {
     return attempt(() => {
       const { signal } = abortable(options, "options");
       const parent = this.#session;
-      const send = (fork: number) => parent.call<Created>({ op: "fork", fields: { fork }, signal });
-      return new Sandbox(new Session(parent.server, parent.maxOutput, send, parent)).#ready();
+      const send = (fork: number) => parent.call<Created>({ op: "fork", fields: { fork, announce_end: true }, signal });
+      return adopt(new Session(parent.server, parent.maxOutput, send, parent));
     });
   }
 
@@ -250,6 +271,16 @@ export class Sandbox implements AsyncDisposable {
   /** Stops an actor of the tree, and all that goes with it. */
   killActor(id: string, options?: types.Abortable): Promise<void> {
     return attempt(() => this.#ask("kill_actor", { ...abortable(options, "options"), actor: check.path(id, "id") }));
+  }
+
+  /** Makes an actor of the tree panic, in any sandbox. */
+  panicActor(id: string, options?: types.Abortable): Promise<void> {
+    return attempt(() => this.#ask("panic_actor", { ...abortable(options, "options"), actor: check.path(id, "id") }));
+  }
+
+  /** Gives what the option `chaos` has done. It works until `close`, even if a fault has ended the sandbox. */
+  chaosLog(options?: types.Abortable): Promise<types.ChaosLog> {
+    return attempt(() => this.#ask("chaos_log", abortable(options, "options")));
   }
 
   /** Subscribes to the changes in the tree. They end with the sandbox, or when the loop is left. */
@@ -327,4 +358,9 @@ export function doctor(options?: types.Abortable & { storeDir?: string | undefin
     const { storeDir, signal } = doctorOptions(options, "options");
     return new Call<types.Feature[]>(Server.get(), { op: "doctor", fields: { path: storeDir && hostPath(storeDir) }, signal }).done;
   });
+}
+
+/** Gives the counters of all this thread's sandboxes that have `metrics` set, closed ones too. */
+export function metrics(options?: types.Abortable): Promise<types.Metric[]> {
+  return attempt(() => new Call<types.Metric[]>(Server.get(), { op: "metrics", ...abortable(options, "options") }).done);
 }

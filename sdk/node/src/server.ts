@@ -16,6 +16,7 @@ const LAST_WORDS_MS = 100;
 export interface Header {
   protocol?: number;
   fatal?: string;
+  ended?: number;
   id?: number;
   started?: string;
   more?: boolean;
@@ -53,6 +54,8 @@ export class Server {
 
   readonly calls = new Map<number, Receiver & { fail(error: Error): void }>();
   readonly streams = new Map<number, Receiver>();
+  /** The sandboxes that have not been seen to end. */
+  readonly live = new Set<number>();
   readonly hooks = new HookTable();
   /** Why the server is gone. */
   failure: Error | undefined;
@@ -134,6 +137,8 @@ export class Server {
       void this.hooks.ask(header.sandbox ?? 0, header.hook ?? "", payload).then((refuse) => {
         this.send({ answer: header.question, refuse });
       });
+    } else if (header.ended) {
+      this.live.delete(header.ended);
     } else if (header.fatal) {
       throw new Error(header.fatal);
     }
@@ -148,6 +153,7 @@ export class Server {
       this.#child.stdin.destroy();
       this.#child.stdout.removeAllListeners("data").resume();
     }
+    this.live.clear();
     for (const call of this.calls.values()) call.fail(this.failure);
   }
 }

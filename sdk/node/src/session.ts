@@ -5,6 +5,7 @@ import type { Port } from "./types.js";
 
 /** The result of the request that makes a sandbox. */
 export interface Created {
+  id: string;
   ports: Port[];
   warnings?: string[];
   alerts?: string[];
@@ -21,6 +22,8 @@ export class Session {
   readonly ports: Promise<Port[]>;
   /** Set when the sandbox has started. */
   warnings: string[] = [];
+  /** The id that callers know. The server gives it, unless it was chosen. */
+  name = "";
   /** Set once `close` has been called. */
   closing: Promise<void> | undefined;
   #refusal: Error | undefined;
@@ -32,10 +35,12 @@ export class Session {
     this.maxOutput = maxOutput;
     this.hookOwner = parent?.hookOwner ?? this.id;
     server.hooks.retain(this.hookOwner);
+    server.live.add(this.id);
     const call = start(this.id);
     this.ports = quiet(
-      call.done.then(({ ports, warnings = [], alerts = [] }) => {
+      call.done.then(({ id, ports, warnings = [], alerts = [] }) => {
         if (call.canceled) throw call.canceled;
+        this.name = id;
         this.warnings = warnings;
         if (!parent) for (const text of alerts) process.emitWarning(text, "SandboxWarning");
         return ports;
@@ -54,6 +59,7 @@ export class Session {
   }
 
   close(): Promise<void> {
+    this.server.live.delete(this.id);
     this.#refusal ??= new SandboxError("ERR_SANDBOX_CLOSED", "the sandbox is closed");
     return (this.closing ??= quiet(this.#close()));
   }

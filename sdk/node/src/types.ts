@@ -18,8 +18,12 @@ export type Abortable = Optional<{
 }>;
 
 export type SandboxOptions = Optional<{
+  /** Names the sandbox, in up to 128 letters, digits, dots, hyphens and underscores; by default, at random. */
+  id: string;
   /** Where commands and relative paths start; by default, the working directory. */
   dir: string;
+  /** Makes `dir` in the sandbox if it is missing. */
+  makeDir: boolean;
   /** Variables for every command, added to the few that are passed on (PATH, HOME, the locale and the like). */
   env: Environment;
   /** Passes on all of `process.env`, with any secrets in it. */
@@ -32,6 +36,8 @@ export type SandboxOptions = Optional<{
   exportOnExpiry: string;
   /** How much of each stream of a command is kept in memory; by default, 16 MiB. */
   maxOutput: Size;
+  /** Which part of a longer stream `run` and `runCmd` keep; by default, its start. */
+  keepOutput: "start" | "end";
   /** Host paths, or patterns such as `*.pem`, that guests cannot see, besides the credentials that are always hidden. */
   hide: readonly string[];
   /** Host paths that guests can see, although they would be hidden. */
@@ -51,6 +57,10 @@ export type SandboxOptions = Optional<{
   network: Network;
   limits: Limits;
   hooks: Hooks;
+  /** Counts this sandbox and its forks in `metrics()`. */
+  metrics: boolean;
+  /** Faults to inject. Forks do not inherit them. */
+  chaos: ChaosPlan;
   /** An archive from `export`, whose changes the sandbox starts with. */
   import: Data;
   /** Where the changes under the archive's working directory go; by default, `dir` if it is another checkout. */
@@ -212,11 +222,19 @@ export interface Denial {
   count: number;
 }
 
+export type ReadOptions = Abortable &
+  Optional<{
+    /** A larger file fails with `EFBIG`. The default is 1 GiB. */
+    maxSize: Size;
+  }>;
+
 export type WriteOptions = Abortable &
   Optional<{
     /** The permissions of a new file; by default, 0o644. */
     mode: number;
     append: boolean;
+    /** First makes the directories that are missing above the file. */
+    parents: boolean;
   }>;
 
 export interface FileInfo {
@@ -308,6 +326,53 @@ export interface ActorEvent {
   /** Why the actor failed or was stopped, unless it ended by itself. */
   cause?: string;
   /** How many events were dropped just before this one, because the loop fell behind. */
+  missed: number;
+}
+
+/** One value of a counter. */
+export interface Metric {
+  name: string;
+  description: string;
+  /** Whether it only ever rises. */
+  monotonic: boolean;
+  attributes: Record<string, string>;
+  value: number;
+}
+
+/** The faults of a sandbox. They are tried in order, and the same `seed` repeats the same choices. */
+export type ChaosPlan = { faults: readonly Fault[] } & Optional<{ seed: number }>;
+
+/** One way in which things go wrong. `"kill"` and `"panic"` may have no `calls`, and then happen once. */
+export type Fault = { effect: "fail" | "delay" | "kill" | "panic" } & Optional<{
+  /** Syscalls. A name such as `"open"` covers its variants, and `"all"` is every call that the supervisor sees. */
+  calls: readonly string[];
+  /** The share of those calls that is hit, up to 1; by default, all of them. */
+  rate: number;
+  /** Spares every process whose `argv[0]` has another base name. */
+  program: string;
+  /** For `"fail"`: a number, or a name such as `"ENOSPC"`. */
+  errno: number | string;
+  /** For `"delay"`; a minute at most. */
+  delayMs: number;
+  /** The kind to kill or panic; by default, the seed picks a command, process, thread or fdtable. */
+  actor: Actor["kind"];
+  /** When a fault with no `calls` happens; by default, the seed picks a moment in the first second. */
+  afterMs: number;
+}>;
+
+/** One thing that a plan did. */
+export interface ChaosAction {
+  effect: Fault["effect"];
+  call?: string;
+  /** The id of the actor that was killed or panicked, or else of the process that made the call. */
+  actor: string;
+  /** One line, which is safe to print. */
+  text: string;
+}
+
+/** The last 4,096 things that a plan did. `missed` counts the earlier ones. */
+export interface ChaosLog {
+  actions: ChaosAction[];
   missed: number;
 }
 

@@ -7,8 +7,17 @@ Guests see the host's files, but what they write is private. They share the host
 read what the caller can, except credentials and what SandboxConfig hides.
 """
 
+from ._chaos import ChaosAction, ChaosLog, ChaosPlan, Fault
 from ._config import UNLIMITED, SandboxConfig
-from ._errors import CommandError, ConflictError, SandboxClosedError, SandboxError, ServerError
+from ._errors import (
+    CommandError,
+    ConflictError,
+    DirectoryNotFoundError,
+    ProgramNotFoundError,
+    SandboxClosedError,
+    SandboxError,
+    ServerError,
+)
 from ._process import AsyncProcess, Process
 from ._records import (
     Actor,
@@ -21,11 +30,12 @@ from ._records import (
     Feature,
     FileInfo,
     FileSummary,
+    Metric,
     Result,
     Summary,
     Syscall,
 )
-from ._sandbox import AsyncSandbox, Sandbox, doctor
+from ._sandbox import AsyncSandbox, Sandbox, doctor, metrics
 from ._streams import AsyncConnection, AsyncReader, AsyncWriter, Connection, Events, Reader, Writer
 
 __all__ = [
@@ -38,18 +48,25 @@ __all__ = [
     "AsyncSandbox",
     "AsyncWriter",
     "Change",
+    "ChaosAction",
+    "ChaosLog",
+    "ChaosPlan",
     "CommandError",
     "ConflictError",
     "ConnectRequest",
     "Connection",
     "Denial",
+    "DirectoryNotFoundError",
     "Event",
     "Events",
     "ExecRequest",
+    "Fault",
     "Feature",
     "FileInfo",
     "FileSummary",
+    "Metric",
     "Process",
+    "ProgramNotFoundError",
     "Reader",
     "Result",
     "Sandbox",
@@ -61,4 +78,5 @@ __all__ = [
     "Syscall",
     "Writer",
     "doctor",
+    "metrics",
 ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Literal, TypeAlias
 
 from . import _arguments as check
+from . import _chaos
 from ._arguments import Path
 from ._records import ConnectRequest, ExecRequest, Syscall
 
@@ -27,8 +28,12 @@ _LARGEST = (1 << 63) - 1
 class SandboxConfig:
     """A sandbox's settings. The defaults are safe, and run most programs."""
 
+    id: str | None = None
+    """Names the sandbox, in up to 128 letters, digits, dots, hyphens and underscores; by default, at random."""
     dir: Path | None = None
     """Where commands and relative names start; by default, the working directory."""
+    make_dir: bool = False
+    """Make dir in the sandbox if it is missing."""
     env: Mapping[str, str] | None = None
     """Added to the few variables that are passed on, such as PATH and HOME."""
     inherit_env: bool = False
@@ -42,6 +47,8 @@ class SandboxConfig:
     """A host file to which the changes are exported when the lifetime ends. wait and close report a failure."""
     max_output: int = DEFAULT_MAX_OUTPUT
     """How many bytes of each stream a Result keeps."""
+    keep_output: Literal["start", "end"] = "start"
+    """Which part it keeps of a longer stream."""
 
     hide: Sequence[Path] = ()
     """Host paths, or patterns such as "**/.env", that guests cannot see, besides the credentials."""
@@ -88,6 +95,10 @@ class SandboxConfig:
     """Asked likewise before each connect."""
     on_trace: Callable[[Syscall], object] | None = None
     """Given each intercepted call."""
+    metrics: bool = False
+    """Count this sandbox and its forks in `bvisor.metrics()`."""
+    chaos: _chaos.ChaosPlan | None = None
+    """Faults to inject. Forks do not inherit them."""
 
     def __post_init__(self) -> None:
         # An iterator would be empty at its second use, and a rule silently lost.
@@ -126,6 +137,8 @@ def network_mode(name: str, outbound: object) -> str:
 def _settings(c: SandboxConfig) -> dict[str, Any]:
     return {
         "dir": "" if c.dir is None else check.text("dir", c.dir),
+        "id": "" if c.id is None else check.text("id", c.id),
+        "make_dir": check.flag("make_dir", c.make_dir),
         "env": check.environment(c.env),
         "inherit_env": check.flag("inherit_env", c.inherit_env),
         "timeout_ms": check.amount("timeout_ms", c.timeout_ms),
@@ -133,6 +146,7 @@ def _settings(c: SandboxConfig) -> dict[str, Any]:
         "export_on_expiry": "" if c.export_on_expiry is None else check.text("export_on_expiry", c.export_on_expiry),
         "import_dir": "" if c.import_dir is None else check.text("import_dir", c.import_dir),
         "max_output": check.integer("max_output", c.max_output, 1, _LARGEST),
+        "keep_output": check.text("keep_output", c.keep_output),
         "hide": c.hide,
         "expose": c.expose,
         "share": c.share,
@@ -155,6 +169,8 @@ def _settings(c: SandboxConfig) -> dict[str, Any]:
             "cpus": 0 if c.cpu_limit == UNLIMITED else check.amount("cpu_limit", c.cpu_limit),
         },
         "hooks": list(hooks(c)),
+        "metrics": check.flag("metrics", c.metrics),
+        "chaos": _chaos.encode(c.chaos),
     }
 
 

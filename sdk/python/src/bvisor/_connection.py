@@ -17,7 +17,7 @@ import struct
 import subprocess
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ._errors import SandboxError, ServerError
@@ -46,6 +46,8 @@ class Connection:
         self.lost: str | None = None
         # Weak, so that a hook which refers to its sandbox does not keep it from being collected.
         self.hooks: weakref.WeakValueDictionary[int, Hooks] = weakref.WeakValueDictionary()
+        # What to do when the server says that a sandbox has ended.
+        self.on_end: dict[int, Callable[[], object]] = {}
         self._requests: dict[int, Request] = {}
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._socket, theirs = socket.socketpair()
@@ -139,7 +141,10 @@ class Connection:
     def _route(self, header: dict[str, Any], payload: bytes) -> None:
         if "fatal" in header:
             raise ValueError(header["fatal"])
-        if "question" in header:
+        if "ended" in header:
+            if tell := self.on_end.pop(header["ended"], None):
+                tell()
+        elif "question" in header:
             if hooks := self.hooks.get(header["sandbox"]):
                 hooks.ask(header, payload, self.send)
             else:

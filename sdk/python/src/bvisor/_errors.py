@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -51,12 +52,24 @@ class CommandError(SandboxError):
         return text
 
 
+class ProgramNotFoundError(FileNotFoundError):
+    """A command's program, or its interpreter, does not exist."""
+
+
+class DirectoryNotFoundError(FileNotFoundError):
+    """A command's working directory does not exist."""
+
+
+_NOT_FOUND: dict[object, type[OSError]] = {"exec": ProgramNotFoundError, "chdir": DirectoryNotFoundError}
+
+
 def from_failure(failure: dict[str, Any]) -> Exception:
     code, message = failure.get("code"), failure.get("message", "")
     if code in ("os", "start"):
         # OSError's constructor picks the subclass for the number.
         number, path = failure.get("errno", 0), failure.get("path")
-        return OSError(number, os.strerror(number), path) if path else OSError(number, message)
+        kind = _NOT_FOUND.get(failure.get("syscall"), OSError) if number == errno.ENOENT else OSError
+        return kind(number, os.strerror(number), path) if path else OSError(number, message)
     if code == "conflict":
         return ConflictError(message, failure.get("paths", []))
     return SandboxClosedError(message) if code == "closed" else SandboxError(message)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 import weakref
 from collections.abc import Callable
@@ -49,19 +50,30 @@ def _streams(request: Request, input: bool, output: bool, stderr: bool, merge: b
 
 
 class Handle:
-    def __init__(self, connection: Connection, hooks: Hooks | None, max_output: int) -> None:
-        self.connection, self.hooks, self.max_output = connection, hooks, max_output
+    def __init__(self, connection: Connection, hooks: Hooks | None, max_output: int, keep_end: bool) -> None:
+        self.connection, self.hooks, self.max_output, self.keep_end = connection, hooks, max_output, keep_end
         self.id = number = next(connection.ids)
         self.ports: dict[int, int] = {}
         self.warnings: list[str] = []
         self.closed = False
-        self._abandon = when_collected(
-            self, lambda: connection.send({"id": next(connection.ids), "op": "close", "sandbox": number})
-        )
+        self.name = ""
+        self._ended = threading.Event()
+        connection.on_end[number] = self._ended.set
+
+        def abandon() -> None:
+            connection.on_end.pop(number, None)
+            connection.send({"id": next(connection.ids), "op": "close", "sandbox": number})
+
+        self._abandon = when_collected(self, abandon)
+
+    @property
+    def ended(self) -> bool:
+        return self.closed or self._ended.is_set() or self.connection.lost is not None
 
     def create(self, header: dict[str, Any], source: Source | None = None) -> Steps[Handle]:
         try:
-            created = yield from call(self.connection, header, source)
+            created = yield from call(self.connection, header | {"announce_end": True}, source)
+            self.name = created.get("id", "")
             self.warnings = created.get("warnings", [])
             if header["op"] == "new":
                 for text in created.get("alerts") or []:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from . import _arguments as check
 from . import _config, _streams
 from ._arguments import Data, Path, Writable
+from ._chaos import ChaosAction, ChaosLog
 from ._config import SandboxConfig
 from ._connection import connect
 from ._errors import SandboxClosedError, SandboxError
@@ -20,6 +21,7 @@ from ._records import (
     Feature,
     FileInfo,
     FileSummary,
+    Metric,
     Result,
     Summary,
     load,
@@ -41,6 +43,16 @@ class SandboxBase:
         if self._started is None:
             raise SandboxError("the sandbox has not started: use `async with AsyncSandbox()` or `await AsyncSandbox()`")
         return self._started
+
+    @property
+    def id(self) -> str:
+        """The sandbox's name, which is the config's `id` or else random."""
+        return self._handle.name
+
+    @property
+    def closed(self) -> bool:
+        """Whether the sandbox has ended, by `close` or in any other way. `wait` says why."""
+        return self._started is not None and self._started.ended
 
     @property
     def ports(self) -> dict[int, int]:
@@ -67,7 +79,8 @@ def checked(config: object) -> SandboxConfig:
 def start(config: SandboxConfig, archive: Data | None, loop: asyncio.AbstractEventLoop | None) -> Steps[Handle]:
     wire, functions = _config.encode(config), _config.hooks(config)
     source = None if archive is None else check.source("archive", archive)
-    handle = Handle(connect(), Hooks(functions, loop) if functions else None, config.max_output)
+    hooks = Hooks(functions, loop) if functions else None
+    handle = Handle(connect(), hooks, config.max_output, config.keep_output == "end")
     if handle.hooks:
         handle.connection.hooks[handle.id] = handle.hooks
     return (yield from handle.create(handle.header("new", config=wire), source))
@@ -75,7 +88,7 @@ def start(config: SandboxConfig, archive: Data | None, loop: asyncio.AbstractEve
 
 def fork(self: SandboxBase) -> Steps[Handle]:
     parent = self._handle
-    child = Handle(parent.connection, parent.hooks, parent.max_output)
+    child = Handle(parent.connection, parent.hooks, parent.max_output, parent.keep_end)
     return (yield from child.create(parent.header("fork", fork=child.id)))
 
 
@@ -194,13 +207,13 @@ def spawn(
     return Live(self._handle, request)
 
 
-def _collect(handle: Handle, op: str, path: object, **fields: object) -> Steps[bytes]:
+def _collect(handle: Handle, op: str, path: object, limit: int | None, **fields: object) -> Steps[bytes]:
     name, size = check.text("path", path), 0
     parts: list[bytes] = []
 
     def keep(part: bytes) -> None:
         nonlocal size
-        if (size := size + len(part)) > _streams.MAX_READ:
+        if (size := size + len(part)) > (limit or _streams.MAX_READ):
             raise _streams.too_large(name)
         parts.append(part)
 
@@ -208,9 +221,10 @@ def _collect(handle: Handle, op: str, path: object, **fields: object) -> Steps[b
     return b"".join(parts)
 
 
-def read_file(self: SandboxBase, path: Path) -> Steps[bytes]:
-    """Return a file's contents, up to 1 GiB. Use `download` for more."""
-    return (yield from _collect(self._handle, "read_file", path))
+def read_file(self: SandboxBase, path: Path, *, max_size: int | None = None) -> Steps[bytes]:
+    """Return a file's contents. One of over `max_size` bytes, by default 1 GiB, raises OSError with EFBIG."""
+    limit = None if max_size is None else check.integer("max_size", max_size, 1, (1 << 63) - 1)
+    return (yield from _collect(self._handle, "read_file", path, limit, max_size=limit or 0))
 
 
 def download(self: SandboxBase, path: Path, file: Writable) -> Steps[None]:
@@ -219,13 +233,19 @@ def download(self: SandboxBase, path: Path, file: Writable) -> Steps[None]:
     yield from call(self._handle.connection, header, output=check.sink("file", file))
 
 
-def write_file(self: SandboxBase, path: Path, data: Data, *, mode: int = 0o644, append: bool = False) -> Steps[None]:
-    """Write text (as UTF-8), bytes or an open binary file's contents. A new file gets `mode`."""
+def write_file(
+    self: SandboxBase, path: Path, data: Data, *, mode: int = 0o644, append: bool = False, parents: bool = False
+) -> Steps[None]:
+    """Write text (as UTF-8), bytes or an open binary file's contents.
+
+    A new file gets `mode`. With `parents`, the directories that are missing above it are made first.
+    """
     header = self._handle.header(
         "write_file",
         path=check.text("path", path),
         mode=check.integer("mode", mode, 0, 0o777),
         append=check.flag("append", append),
+        parents=check.flag("parents", parents),
     )
     yield from call(self._handle.connection, header, check.source("data", data))
 
@@ -288,7 +308,7 @@ def diff(
     exclude: Sequence[str] = (),
 ) -> Steps[bytes]:
     """Return the changes in a directory as a patch for `git apply`. The keywords narrow it, as in `changes`."""
-    return (yield from _collect(self._handle, "diff", path, **_choice(dirs, gitignore, exclude)))
+    return (yield from _collect(self._handle, "diff", path, None, **_choice(dirs, gitignore, exclude)))
 
 
 def summary(
@@ -362,6 +382,17 @@ def kill_actor(self: SandboxBase, actor_id: str) -> Steps[None]:
     yield from self._handle.call("kill_actor", actor=check.text("actor_id", actor_id))
 
 
+def panic_actor(self: SandboxBase, actor_id: str) -> Steps[None]:
+    """Make an actor of the tree panic, in any sandbox."""
+    yield from self._handle.call("panic_actor", actor=check.text("actor_id", actor_id))
+
+
+def chaos_log(self: SandboxBase) -> Steps[ChaosLog]:
+    """Return what the config's `chaos` has done. It works until `close`, even if a fault has ended the sandbox."""
+    wire = yield from self._handle.call("chaos_log")
+    return load(ChaosLog, wire, actions=[load(ChaosAction, action) for action in wire["actions"]])
+
+
 def events(self: SandboxBase) -> Steps[Events]:
     """Subscribe to the changes in the tree from now on. Guests never wait for a subscriber."""
     return Events(Live(self._handle, (yield from self._handle.begin(self._handle.header("events")))))
@@ -371,3 +402,8 @@ def doctor(store_dir: Path | None = None) -> Steps[list[Feature]]:
     """Report what this machine can give its sandboxes."""
     path = _config.encode(SandboxConfig(store_dir=store_dir))["store_dir"]
     return [load(Feature, feature) for feature in (yield from call(connect(), {"op": "doctor", "path": path}))]
+
+
+def metrics() -> Steps[list[Metric]]:
+    """Return the counters of all this program's sandboxes that have `metrics` set, closed ones too."""
+    return [load(Metric, metric) for metric in (yield from call(connect(), {"op": "metrics"}))]

@@ -15,14 +15,15 @@ _MAX_SIGNAL = 64
 
 
 class Capped:
-    """Keeps the start of a stream."""
+    """Keeps the start of a stream, or its end."""
 
-    def __init__(self, limit: int) -> None:
-        self.data, self.truncated, self._limit = bytearray(), False, limit
+    def __init__(self, limit: int, keep_end: bool) -> None:
+        self.data, self.truncated, self._limit, self._keep_end = bytearray(), False, limit, keep_end
 
     def add(self, chunk: bytes) -> None:
         room = self._limit - len(self.data)
-        self.data += chunk[:room]
+        self.data += chunk if self._keep_end else chunk[:room]
+        del self.data[: -self._limit]
         self.truncated |= len(chunk) > room
 
 
@@ -33,7 +34,7 @@ class ProcessBase:
 
     def __init__(self, live: Live) -> None:
         self._handle, self._request = live.handle, live.request
-        self._kept = Capped(live.handle.max_output), Capped(live.handle.max_output)
+        self._kept = [Capped(live.handle.max_output, live.handle.keep_end) for _ in range(2)]
 
     @property
     def actor_id(self) -> str:

@@ -171,6 +171,17 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class Metric:
+    """One value of a counter. It only ever rises if it is `monotonic`."""
+
+    name: str
+    value: int
+    attributes: dict[str, str] = field(default_factory=dict)
+    monotonic: bool = True
+    description: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
 class ExecRequest:
     """A program that a guest is about to run. `path` has no symlinks; for a script it is the interpreter."""
 

@@ -13,6 +13,7 @@ from ._steps import awaitable, block, blocking, suspend, then
 from ._streams import AsyncConnection, Connection
 
 doctor = blocking(ops.doctor)
+metrics = blocking(ops.metrics)
 
 
 class Sandbox(ops.SandboxBase):
@@ -48,6 +49,8 @@ class Sandbox(ops.SandboxBase):
     dial = blocking(then(ops.dial, Connection))
     tree = blocking(ops.tree)
     kill_actor = blocking(ops.kill_actor)
+    panic_actor = blocking(ops.panic_actor)
+    chaos_log = blocking(ops.chaos_log)
     events = blocking(ops.events)
 
     def fork(self) -> Sandbox:
@@ -96,6 +99,8 @@ class AsyncSandbox(ops.SandboxBase):
     dial = awaitable(then(ops.dial, AsyncConnection))
     tree = awaitable(ops.tree)
     kill_actor = awaitable(ops.kill_actor)
+    panic_actor = awaitable(ops.panic_actor)
+    chaos_log = awaitable(ops.chaos_log)
     events = awaitable(ops.events)
 
     async def fork(self) -> AsyncSandbox:
