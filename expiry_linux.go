@@ -58,6 +58,15 @@ func (e *expiryExport) fork() (*expiryExport, error) {
 	return &expiryExport{file, name, e.first, e.forks}, nil
 }
 
+// reopen returns one that gives forks their files as e does, and lasts after e is closed.
+func (e *expiryExport) reopen() (*expiryExport, error) {
+	if e == nil {
+		return nil, nil
+	}
+	file, err := e.file.Beside(filepath.Base(e.name))
+	return &expiryExport{file, e.name, e.first, e.forks}, err
+}
+
 func (e *expiryExport) close() {
 	if e != nil {
 		e.file.Close()

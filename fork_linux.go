@@ -13,15 +13,19 @@ import (
 // No data is copied until one of them writes to a file, except that of files which are open for
 // writing at this moment. The fork has limits and a lifetime of its own, the present network
 // rules, and a free host port for each mapped one. Shared paths stay shared.
-func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) {
-	tree, err := s.tree.Fork(ctx, func() bool { return s.writers.Load() > 0 }, func(o *actors.Options) (err error) {
-		o.ID, err = chooseID("")
-		return err
-	})
+func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) { return s.ForkWith(ctx, ForkOptions{}) }
+
+// ForkWith is Fork for a sandbox with other limits, network rules or variables.
+func (s *Sandbox) ForkWith(ctx context.Context, options ForkOptions) (*Sandbox, error) {
+	env, err := mergeEnvironment(s.env, options.Env)
 	if err != nil {
 		return nil, err
 	}
-	fork := &Sandbox{tree: tree, settings: s.settings}
+	fork, err := s.fork(ctx, options.apply)
+	if err != nil {
+		return nil, err
+	}
+	fork.env = env
 	expiry, err := s.expiry.fork()
 	if err != nil {
 		_ = fork.Close() // the first error is the one that helps
@@ -29,6 +33,22 @@ func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) {
 	}
 	fork.exportOnExpiry(expiry)
 	return fork, nil
+}
+
+// forkToWait returns a fork for a pool. It has no lifetime yet, and no file to export to.
+func (s *Sandbox) forkToWait(ctx context.Context) (*Sandbox, error) {
+	return s.fork(ctx, func(o *actors.Options) error {
+		o.Lifetime = 0
+		return new(ForkOptions).apply(o)
+	})
+}
+
+func (s *Sandbox) fork(ctx context.Context, adjust func(*actors.Options) error) (*Sandbox, error) {
+	tree, err := s.tree.Fork(ctx, func() bool { return s.writers.Load() > 0 }, adjust)
+	if err != nil {
+		return nil, err
+	}
+	return &Sandbox{tree: tree, settings: s.settings}, nil
 }
 
 // Reset kills every guest and discards all changes to files, including those that came with a

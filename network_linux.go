@@ -24,7 +24,7 @@ func (s *Sandbox) SetNetwork(ctx context.Context, rules Network) error {
 	return s.tree.SetNetworkPolicy(ctx, policy)
 }
 
-// Ports returns the mapped ports, in the order of Network.Ports.
+// Ports returns the mapped ports, in the order of Network.Ports and then of Publish.
 func (s *Sandbox) Ports() []Port {
 	var ports []Port
 	for _, m := range s.tree.Mappings() {

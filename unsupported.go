@@ -237,6 +237,11 @@ func (s *Sandbox) WriteFileWith(name string, data []byte, options WriteOptions) 
 // rules, and a free host port for each mapped one. Shared paths stay shared.
 func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) { return nil, platform.ErrUnsupported }
 
+// ForkWith is Fork for a sandbox with other limits, network rules or variables.
+func (s *Sandbox) ForkWith(ctx context.Context, options ForkOptions) (*Sandbox, error) {
+	return nil, platform.ErrUnsupported
+}
+
 // Reset kills every guest and discards all changes to files, including those that came with a
 // fork or an import, so that the sandbox shows the host as it is. Shared paths are not touched.
 // A File that is open can no longer be read or written.
@@ -262,7 +267,7 @@ func (s *Sandbox) SetNetwork(ctx context.Context, rules Network) error {
 	return platform.ErrUnsupported
 }
 
-// Ports returns the mapped ports, in the order of Network.Ports.
+// Ports returns the mapped ports, in the order of Network.Ports and then of Publish.
 func (s *Sandbox) Ports() []Port { return nil }
 
 // DialContext connects to a TCP server in the sandbox, with no port of the host, whatever the
@@ -287,6 +292,48 @@ func (c *Cmd) StdoutPipe() (io.ReadCloser, error) {
 func (c *Cmd) StderrPipe() (io.ReadCloser, error) {
 	return *new(io.ReadCloser), platform.ErrUnsupported
 }
+
+// ErrPoolClosed is the error from Pool.Get after Pool.Close.
+var ErrPoolClosed = errors.New("ErrPoolClosed")
+
+// Pool keeps unused sandboxes ready, and starts more in the background as they are taken. It is safe
+// for concurrent use.
+type Pool struct {
+}
+
+// NewPool returns a full pool of sandboxes as New would make them. It lasts until Close, and ctx bounds
+// only the filling.
+//
+// config.Import is read once, now. config cannot have an ID or a fixed host port, since no two sandboxes
+// can share those. Each sandbox has its own file for ExportOnExpiry, named as a fork's is.
+func NewPool(ctx context.Context, config Config, options PoolOptions) (*Pool, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// Pool returns a full pool of forks of the sandbox as it is now. What happens to the sandbox afterwards,
+// even Close, does not affect the pool. It lasts until its own Close, and ctx bounds only the filling.
+func (s *Sandbox) Pool(ctx context.Context, options PoolOptions) (*Pool, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// Get returns a sandbox that nobody else has had, whose lifetime starts now. The caller must close it.
+// If none is ready, Get starts one within ctx, and fails as that start does.
+func (p *Pool) Get(ctx context.Context) (*Sandbox, error) { return nil, platform.ErrUnsupported }
+
+// Ready returns how many sandboxes are waiting.
+func (p *Pool) Ready() int { return *new(int) }
+
+// Close closes the sandboxes that are waiting, and starts no more. Those that Get has returned are not
+// affected. It may be called again.
+func (p *Pool) Close() error { return platform.ErrUnsupported }
+
+// Publish maps one more TCP port of the host into the sandbox, until that ends. The mapping is written as in
+// Network.Ports, so "0:8080" leads a free port of 127.0.0.1 to the guests' port 8080.
+func (s *Sandbox) Publish(mapping string) (Port, error) { return *new(Port), platform.ErrUnsupported }
+
+// WaitForPort returns once a guest listens on a TCP port, which need not be mapped. It makes no
+// connection, so the server notices nothing. It fails if ctx or the sandbox ends first.
+func (s *Sandbox) WaitForPort(ctx context.Context, port uint16) error { return platform.ErrUnsupported }
 
 // ErrNotFound is wrapped by the StartError for a program that does not exist.
 var ErrNotFound = errors.New("ErrNotFound")

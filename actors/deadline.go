@@ -31,6 +31,24 @@ func (spec *Spec) timeout() (time.Duration, error) {
 	return spec.Timeout, ErrTimedOut
 }
 
+// Lifetime returns the whole of the sandbox's lifetime, or zero.
+func (s *Sandbox) Lifetime() time.Duration { return s.options.Lifetime }
+
+// BeginLifetime gives a lifetime, from now, to a sandbox that was started without one. Its forks get the
+// same. Nobody else may be using the sandbox yet.
+func (s *Sandbox) BeginLifetime(lifetime time.Duration) {
+	if lifetime == 0 {
+		return
+	}
+	s.options.Lifetime = lifetime
+	timer := s.afterLifetime(lifetime, s.expire)
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.expiry = timer; s.Err() != nil {
+		timer.Stop()
+	}
+}
+
 // afterLifetime has init kill the guests at the end of the lifetime, and calls end then. Commands that
 // finished in time get their own outcome first, even if the embedder was stopped meanwhile.
 func (s *Sandbox) afterLifetime(lifetime time.Duration, end func()) *time.Timer {

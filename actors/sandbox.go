@@ -155,6 +155,9 @@ func (s *Sandbox) Done() <-chan struct{} { return s.done }
 // ID returns Options.ID.
 func (s *Sandbox) ID() string { return s.options.ID }
 
+// Log returns Options.Log.
+func (s *Sandbox) Log() zerolog.Logger { return s.options.Log }
+
 // Layers reports what confines the guests besides interception.
 func (s *Sandbox) Layers() syscalls.Layers { return s.env.Layers }
 
@@ -205,10 +208,10 @@ func (s *Sandbox) finish() {
 	if s.watchdog != nil {
 		s.watchdog.Stop()
 	}
-	s.mutex.Unlock()
 	if s.expiry != nil {
 		s.expiry.Stop()
 	}
+	s.mutex.Unlock()
 	cause := s.Err()
 	var errs *multierror.Error
 	if cause != ErrClosed && !errors.Is(cause, ErrExpired) { //nolint:errorlint // a failure wraps ErrClosed too

@@ -66,6 +66,9 @@ func measureStarts() error {
 	if earlier != nil {
 		row("the same", ms(times[2]), "baseline, "+ms(times[3]), ratio(times[2], times[3]))
 	}
+	if err := measurePool(wrap); err != nil {
+		return err
+	}
 	err = withSandbox(func(sb *bvisor.Sandbox) (err error) {
 		times, err = medians(startRounds, process(), timed(func() error { return runTrue(sb) }))
 		return err

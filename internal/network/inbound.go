@@ -3,6 +3,7 @@ package network
 import (
 	"fmt"
 	"net/netip"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,7 +34,8 @@ type inbound struct {
 	attempts *attempts
 	tcp      *tcpConnector
 
-	mapped []*mappedPort // fixed once openPorts has returned
+	mapped      []*mappedPort
+	mappedMutex sync.Mutex // held to add to mapped, and to read it off the driver
 }
 
 func (in *inbound) openPorts(list []string) error {
@@ -50,13 +52,25 @@ func (in *inbound) openPorts(list []string) error {
 }
 
 func (in *inbound) openPort(m Mapping) error {
+	port, err := listenFor(m)
+	if err == nil {
+		in.add(port)
+	}
+	return err
+}
+
+func (in *inbound) add(port *mappedPort) {
+	in.mappedMutex.Lock()
+	defer in.mappedMutex.Unlock()
+	in.mapped = append(in.mapped, port)
+}
+
+func listenFor(m Mapping) (*mappedPort, error) {
 	family := familyOf(m.Host.Addr())
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|socketFlags, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	port := &mappedPort{m, fd}
-	in.mapped = append(in.mapped, port)
 	if err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err == nil {
 		err = unix.Bind(fd, sockaddrOf(family, m.Host))
 	}
@@ -64,13 +78,15 @@ func (in *inbound) openPort(m Mapping) error {
 		err = unix.Listen(fd, unix.SOMAXCONN)
 	}
 	if err != nil {
-		return fmt.Errorf("listen on %s: %w; choose another, or port 0 for a free one", m.Host, err)
+		sys.Close(fd)
+		return nil, fmt.Errorf("listen on %s: %w; choose another, or port 0 for a free one", m.Host, err)
 	}
-	port.Host = realAddress(fd)
-	return nil
+	return &mappedPort{Mapping{realAddress(fd), m.Guest}, fd}, nil
 }
 
 func (in *inbound) mappings() []Mapping {
+	in.mappedMutex.Lock()
+	defer in.mappedMutex.Unlock()
 	var list []Mapping
 	for _, m := range in.mapped {
 		list = append(list, m.Mapping)

@@ -34,7 +34,7 @@ func describeError(err error) *failure {
 	conflict, isConflict := errors.AsType[*bvisor.ConflictError](err)
 	file, isFile := errors.AsType[*fs.PathError](err)
 	switch {
-	case errors.Is(err, bvisor.ErrClosed):
+	case errors.Is(err, bvisor.ErrClosed), errors.Is(err, bvisor.ErrPoolClosed):
 		f.Code = "closed"
 	case errors.Is(err, context.Canceled):
 		f.Code = "canceled"

@@ -17,6 +17,11 @@ type fields struct {
 	Config      config `json:"config"`
 	AnnounceEnd bool   `json:"announce_end"`
 
+	Pool      uint64       `json:"pool"`
+	Size      int          `json:"size"`
+	MaxIdleMS milliseconds `json:"max_idle_ms"`
+	Mapping   string       `json:"mapping"`
+
 	Argv      []text               `json:"argv"`
 	Script    *text                `json:"script"`
 	Env       []text               `json:"env"`
@@ -49,7 +54,9 @@ type fields struct {
 }
 
 // creates returns the id of the sandbox that the request makes, or zero.
-func (f *fields) creates() uint64 { return map[string]uint64{"new": f.Sandbox, "fork": f.Fork}[f.Op] }
+func (f *fields) creates() uint64 {
+	return map[string]uint64{"new": f.Sandbox, "pool_get": f.Sandbox, "fork": f.Fork}[f.Op]
+}
 
 type request struct {
 	fields
@@ -60,6 +67,8 @@ type request struct {
 
 	input, output, stderr *stream
 	streams               []*stream
+
+	pool, createdPool *promise[*bvisor.Pool]
 
 	parent, created *promise[*hosted]
 	hosted          *hosted
@@ -81,37 +90,44 @@ func plain(run func(*request) error) func(*request) (any, error) {
 }
 
 var operations = map[string]operation{
-	"new":         {run: create, noSandbox: true},
-	"fork":        {run: fork},
-	"close":       {run: plain(closeSandbox), noSandbox: true},
-	"reset":       {run: plain(func(r *request) error { return r.sb.Reset(r.ctx) })},
-	"kill_all":    {run: plain(func(r *request) error { return r.sb.KillAll(r.ctx) })},
-	"wait":        {run: wait},
-	"run":         {run: run},
-	"signal":      {run: toCommand(signal), noSandbox: true},
-	"kill":        {run: toCommand(func(_ *request, cmd *bvisor.Cmd) error { return cmd.Kill() }), noSandbox: true},
-	"resize":      {run: toCommand(resize), noSandbox: true},
-	"read_file":   {run: plain(readFile), output: true},
-	"write_file":  {run: plain(writeFile), input: true},
-	"stat":        {run: stat},
-	"list":        {run: list},
-	"mkdir":       {run: plain(func(r *request) error { return r.sb.MkdirAll(string(r.Path), r.mode(0o755)) })},
-	"remove":      {run: plain(remove)},
-	"rename":      {run: plain(func(r *request) error { return r.sb.Rename(string(r.Path), string(r.To)) })},
-	"changes":     {run: changes},
-	"diff":        {run: plain(diff), output: true},
-	"summary":     {run: summary},
-	"export":      {run: plain(export), output: true},
-	"apply":       {run: apply},
-	"set_network": {run: plain(func(r *request) error { return r.sb.SetNetwork(r.ctx, r.Network) })},
-	"dial":        {run: plain(dial), input: true, output: true},
-	"tree":        {run: tree},
-	"kill_actor":  {run: plain(func(r *request) error { return r.sb.KillActor(r.Actor) })},
-	"chaos_log":   {run: readChaosLog},
-	"panic_actor": {run: plain(panicActor)},
-	"metrics":     {run: metrics, noSandbox: true},
-	"events":      {run: plain(events), output: true},
-	"doctor":      {run: func(r *request) (any, error) { return bvisor.Doctor(r.ctx, string(r.Path)) }, noSandbox: true},
+	"new":           {run: create, noSandbox: true},
+	"fork":          {run: fork},
+	"close":         {run: plain(closeSandbox), noSandbox: true},
+	"new_pool":      {run: plain(newPool), noSandbox: true},
+	"fork_pool":     {run: plain(forkPool)},
+	"pool_get":      {run: toPool(poolGet), noSandbox: true},
+	"pool_ready":    {run: toPool(poolReady), noSandbox: true},
+	"pool_close":    {run: plain(closePool), noSandbox: true},
+	"reset":         {run: plain(func(r *request) error { return r.sb.Reset(r.ctx) })},
+	"kill_all":      {run: plain(func(r *request) error { return r.sb.KillAll(r.ctx) })},
+	"wait":          {run: wait},
+	"run":           {run: run},
+	"signal":        {run: toCommand(signal), noSandbox: true},
+	"kill":          {run: toCommand(func(_ *request, cmd *bvisor.Cmd) error { return cmd.Kill() }), noSandbox: true},
+	"resize":        {run: toCommand(resize), noSandbox: true},
+	"read_file":     {run: plain(readFile), output: true},
+	"write_file":    {run: plain(writeFile), input: true},
+	"stat":          {run: stat},
+	"list":          {run: list},
+	"mkdir":         {run: plain(func(r *request) error { return r.sb.MkdirAll(string(r.Path), r.mode(0o755)) })},
+	"remove":        {run: plain(remove)},
+	"rename":        {run: plain(func(r *request) error { return r.sb.Rename(string(r.Path), string(r.To)) })},
+	"changes":       {run: changes},
+	"diff":          {run: plain(diff), output: true},
+	"summary":       {run: summary},
+	"export":        {run: plain(export), output: true},
+	"apply":         {run: apply},
+	"set_network":   {run: plain(func(r *request) error { return r.sb.SetNetwork(r.ctx, r.Network) })},
+	"dial":          {run: plain(dial), input: true, output: true},
+	"publish":       {run: publishPort},
+	"wait_for_port": {run: plain(waitForPort)},
+	"tree":          {run: tree},
+	"kill_actor":    {run: plain(func(r *request) error { return r.sb.KillActor(r.Actor) })},
+	"chaos_log":     {run: readChaosLog},
+	"panic_actor":   {run: plain(panicActor)},
+	"metrics":       {run: metrics, noSandbox: true},
+	"events":        {run: plain(events), output: true},
+	"doctor":        {run: func(r *request) (any, error) { return bvisor.Doctor(r.ctx, string(r.Path)) }, noSandbox: true},
 }
 
 func (r *request) serve(invalid error) {
@@ -138,6 +154,9 @@ func (r *request) serve(invalid error) {
 		delete(s.streams, stream.id)
 	}
 	s.mutex.Unlock()
+	if r.createdPool != nil {
+		r.createdPool.resolve(nil, err)
+	}
 	if r.created != nil {
 		r.created.resolve(nil, err)
 	}

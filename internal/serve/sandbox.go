@@ -91,7 +91,9 @@ func create(r *request) (any, error) {
 }
 
 func fork(r *request) (any, error) {
-	return r.host(nil, func() (*bvisor.Sandbox, error) { return r.sb.Fork(r.ctx) })
+	c := &r.Config
+	options := bvisor.ForkOptions{ID: c.ID, Env: asStrings(c.Env), Limits: c.Limits, Network: c.Network}
+	return r.host(nil, func() (*bvisor.Sandbox, error) { return r.sb.ForkWith(r.ctx, options) })
 }
 
 // host starts the sandbox that the request makes, and lets later requests use it.
@@ -100,26 +102,29 @@ func (r *request) host(log *chaosLog, start func() (*bvisor.Sandbox, error)) (an
 		return nil, errors.New("the new sandbox has no id")
 	}
 	sb, err := start()
-	if errors.Is(err, bvisor.ErrClosed) || errors.Is(err, context.Canceled) {
-		return nil, err
-	}
 	if err != nil {
-		return nil, errors.New(err.Error()) // drop the chain, so that a failed start is not reported as a file error
+		return nil, startFailure(err)
 	}
 	h := &hosted{Sandbox: sb, chaos: log}
 	if r.AnnounceEnd {
 		h.announceEnd(&r.server.out, r.creates())
 	}
 	r.created.resolve(h, nil)
-	created := map[string]any{"ports": convert(sb.Ports(), func(p bvisor.Port) any {
-		return map[string]any{"host": p.Host.Addr(), "port": p.Host.Port(), "guest": p.Guest}
-	}), "id": sb.ID()}
+	created := map[string]any{"ports": convert(sb.Ports(), describePort), "id": sb.ID()}
 	if warnings := sb.Warnings(); len(warnings) > 0 {
 		message := func(w bvisor.Warning) string { return w.Message }
 		created["warnings"] = convert(warnings, message)
 		created["alerts"] = convert(slices.DeleteFunc(warnings, func(w bvisor.Warning) bool { return w.Absent }), message)
 	}
 	return created, nil
+}
+
+// startFailure drops an error's chain, so that a failed start is not reported as a file error.
+func startFailure(err error) error {
+	if err == nil || errors.Is(err, bvisor.ErrClosed) || errors.Is(err, bvisor.ErrPoolClosed) || errors.Is(err, context.Canceled) {
+		return err
+	}
+	return errors.New(err.Error())
 }
 
 // closeSandbox also forgets a sandbox that failed to start, and cannot be cancelled.

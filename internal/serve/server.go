@@ -25,6 +25,7 @@ type server struct {
 	requests  map[uint64]*request
 	streams   map[uint64]*stream
 	sandboxes map[uint64]*promise[*hosted]
+	pools     map[uint64]*promise[*bvisor.Pool]
 	questions map[uint64]chan<- text
 	asked     uint64
 }
@@ -61,6 +62,7 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer, version string) err
 	s := &server{
 		ctx: ctx, out: sender{to: out}, requests: map[uint64]*request{}, streams: map[uint64]*stream{},
 		sandboxes: map[uint64]*promise[*hosted]{}, questions: map[uint64]chan<- text{},
+		pools: map[uint64]*promise[*bvisor.Pool]{},
 	}
 	s.out.send(outgoing{Protocol: protocolVersion, Version: version}, nil)
 	err := s.readAll(bufio.NewReaderSize(in, 64<<10))
@@ -89,6 +91,9 @@ func (s *server) readAll(in io.Reader) error {
 func (s *server) closeAll() {
 	var closing sync.WaitGroup
 	s.mutex.Lock()
+	for _, p := range s.pools {
+		closing.Go(func() { _ = closeWhenFilled(p) })
+	}
 	for _, p := range s.sandboxes {
 		closing.Go(func() {
 			if sb, err := p.await(context.Background()); err == nil {
@@ -152,8 +157,11 @@ func (s *server) begin(frame *incoming) (err error) {
 	}
 	invalid := json.Unmarshal(frame.raw, &r.fields)
 	r.parent, r.subject = s.sandboxes[r.Sandbox], s.requests[r.Command]
+	if err := r.routePool(); err != nil {
+		return err
+	}
 	if id := r.creates(); id != 0 {
-		if s.sandboxes[id] != nil {
+		if s.sandboxes[id] != nil || s.pools[id] != nil {
 			return fmt.Errorf("sandbox %d already exists", id)
 		}
 		r.created = newPromise[*hosted]()

@@ -18,7 +18,7 @@ const portFields = check.options({ guest: check.integer(1, 65535), port: check.i
 /** They cannot be left out, since the defaults open the network. */
 export const networkRules: check.Check<object> = (value, name) => check.options(ruleFields)(value ?? null, name);
 
-const mapping: check.Check<string> = (value, name) => {
+export const mapping: check.Check<string> = (value, name) => {
   if (typeof value === "string") return value;
   const { guest, port = 0, host = "127.0.0.1" } = portFields(value, name);
   if (guest === undefined) throw check.invalid(`${name}.guest`, "a port", guest);
@@ -60,6 +60,20 @@ const sandboxOptions = check.options({
   chaos: chaosPlan,
   import: check.data,
   importDir: check.path,
+  signal: check.signal,
+});
+
+/** Here 0 inherits a limit, so each is lifted with `UNLIMITED`. */
+export const forkOptions = check.options({
+  id: check.path,
+  env: check.environment,
+  network: check.options({ ...ruleFields, ports: check.list(mapping) }),
+  limits: check.options({
+    memory: orInfinity(check.size, UNLIMITED),
+    disk: orInfinity(check.size, UNLIMITED),
+    pids: orInfinity(check.integer(0, 2 ** 31 - 1), UNLIMITED),
+    cpus: orInfinity(check.amount, UNLIMITED),
+  }),
   signal: check.signal,
 });
 

@@ -4,10 +4,11 @@ import { actorOf, eventsOf, type WireActor } from "./actors.js";
 import { Call } from "./call.js";
 import * as check from "./check.js";
 import { argv as checkArgv, script as checkScript, Command, Process } from "./command.js";
-import { hostPath, networkRules, parseOptions } from "./config.js";
+import { forkOptions, hostPath, mapping, networkRules, parseOptions } from "./config.js";
 import { attempt, quiet, SandboxError } from "./errors.js";
 import { Sink } from "./input.js";
 import { Collector, Source } from "./output.js";
+import { Pool } from "./pool.js";
 import { Server } from "./server.js";
 import { type Created, Session } from "./session.js";
 import { download, socket, upload } from "./streams.js";
@@ -27,6 +28,7 @@ const mkdirOptions = check.options({ signal, mode });
 const rmOptions = check.options({ signal, recursive: flag });
 const changeOptions = check.options(choice);
 const applyOptions = check.options({ ...choice, allowHooks: flag, onConflict: check.oneOf("fail", "skip", "overwrite") });
+const waitOptions = check.options({ signal, timeoutMs: check.milliseconds });
 const doctorOptions = check.options({ signal, storeDir: check.path });
 
 type WireApplied = Omit<types.ApplyResult, "skipped"> & { skipped: (types.Change & { reason: string; moved_to?: string })[] };
@@ -214,14 +216,19 @@ export class Sandbox implements AsyncDisposable {
     });
   }
 
-  /** Makes an independent sandbox with the same files and settings, and no processes. */
-  fork(options?: types.Abortable): Promise<Sandbox> {
+  /** Makes an independent sandbox with the same files, no processes, and the same settings but for `options`. */
+  fork(options?: types.ForkOptions): Promise<Sandbox> {
     return attempt(() => {
-      const { signal } = abortable(options, "options");
+      const { signal, ...config } = forkOptions(options, "options");
       const parent = this.#session;
-      const send = (fork: number) => parent.call<Created>({ op: "fork", fields: { fork, announce_end: true }, signal });
+      const send = (fork: number) => parent.call<Created>({ op: "fork", fields: { fork, config, announce_end: true }, signal });
       return adopt(new Session(parent.server, parent.maxOutput, send, parent));
     });
+  }
+
+  /** Makes a full pool of forks of the sandbox as it is now. The sandbox may then be changed or closed. */
+  pool(options: types.PoolOptions): Promise<Pool> {
+    return attempt(() => Pool.ofForks(this.#session, options));
   }
 
   /** Kills every guest and discards all changes to files. */
@@ -234,9 +241,27 @@ export class Sandbox implements AsyncDisposable {
     return attempt(() => this.#ask("kill_all", abortable(options, "options")));
   }
 
-  /** Gives the mapped ports, in the order of `network.ports`. */
+  /** Gives the mapped ports, in the order of `network.ports` and then of `publish`. */
   ports(): Promise<types.Port[]> {
-    return this.#session.ports;
+    return quiet(this.#session.ports.then((ports) => [...ports, ...this.#session.published]));
+  }
+
+  /** Maps one more port of the host, which is written as in `network.ports`. */
+  publish(port: types.PortMapping): Promise<types.Port> {
+    return attempt(() =>
+      this.#ask<types.Port>("publish", { mapping: mapping(port, "port") }).then((published) => {
+        this.#session.published.push(published);
+        return published;
+      }),
+    );
+  }
+
+  /** Waits until a guest listens on a TCP port, without connecting. After `timeoutMs` it fails with `ETIMEDOUT`. */
+  waitForPort(port: number, options?: types.Abortable & { timeoutMs?: number | undefined }): Promise<void> {
+    return attempt(() => {
+      const { signal, timeoutMs } = waitOptions(options, "options");
+      return this.#ask("wait_for_port", { port: check.integer(1, 65535)(port, "port"), timeout_ms: timeoutMs, signal });
+    });
   }
 
   /** Gives the options that may not do what was meant. All but absent paths were also emitted as process warnings. */

@@ -11,6 +11,13 @@ export interface Created {
   alerts?: string[];
 }
 
+/** What a sandbox has from the one that it is forked from, or from its pool. */
+interface Origin {
+  readonly hookOwner: number;
+  /** Whether its warnings are to be emitted. */
+  readonly alerts?: boolean;
+}
+
 /** A sandbox as the server knows it. */
 export class Session {
   readonly server: Server;
@@ -24,12 +31,14 @@ export class Session {
   warnings: string[] = [];
   /** The id that callers know. The server gives it, unless it was chosen. */
   name = "";
+  /** The ports that have been mapped since its start. */
+  readonly published: Port[] = [];
   /** Set once `close` has been called. */
   closing: Promise<void> | undefined;
   #refusal: Error | undefined;
 
   /** `start` sends the request that makes the sandbox. */
-  constructor(server: Server, maxOutput: number, start: (id: number) => Call<Created>, parent?: Session) {
+  constructor(server: Server, maxOutput: number, start: (id: number) => Call<Created>, parent?: Origin) {
     this.server = server;
     this.id = server.newId();
     this.maxOutput = maxOutput;
@@ -42,7 +51,7 @@ export class Session {
         if (call.canceled) throw call.canceled;
         this.name = id;
         this.warnings = warnings;
-        if (!parent) for (const text of alerts) process.emitWarning(text, "SandboxWarning");
+        if (!parent || parent.alerts) for (const text of alerts) process.emitWarning(text, "SandboxWarning");
         return ports;
       }),
     );

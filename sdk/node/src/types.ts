@@ -81,10 +81,36 @@ export type NetworkRules = Optional<{
 export type Network = NetworkRules &
   Optional<{
     /** TCP ports to map, as objects or as `"[ADDRESS:]HOST:GUEST"`. The default is a free port of 127.0.0.1. */
-    ports: readonly (string | (Pick<Port, "guest"> & Optional<Omit<Port, "guest">>))[];
+    ports: readonly PortMapping[];
     /** The servers that queries go to, as `"ADDRESS[:PORT]"`; by default, the host's. */
     dns: readonly string[];
   }>;
+
+/** A TCP port to map, as an object or as `"[ADDRESS:]HOST:GUEST"`. The default is a free port of 127.0.0.1. */
+export type PortMapping = string | (Pick<Port, "guest"> & Optional<Omit<Port, "guest">>);
+
+/** How a fork differs from its parent. What is left out is inherited. */
+export type ForkOptions = Abortable &
+  Optional<{
+    /** It is never inherited. */
+    id: string;
+    /** Variables that are added to the parent's. */
+    env: Environment;
+    /** Each replaces the parent's. */
+    limits: Limits;
+    /** If `mode` or `allow` is set, the two replace the parent's two. `deny` is added to the parent's, and `ports` replaces its. */
+    network: Pick<Network, "mode" | "allow" | "deny" | "ports">;
+  }>;
+
+export type PoolOptions = {
+  /** How many sandboxes are kept ready, from 1 to 1,024. */
+  size: number;
+} & Optional<{
+  /** How long one waits before it is replaced; by default, a minute. */
+  maxIdleMs: number;
+  /** Bounds only the filling. */
+  signal: AbortSignal;
+}>;
 
 /** An address and port of the host that lead to the port `guest` in a sandbox. */
 export interface Port {

@@ -18,6 +18,8 @@ from ._errors import (
     SandboxError,
     ServerError,
 )
+from ._overrides import ForkOptions
+from ._pool import AsyncPool, Pool
 from ._process import AsyncProcess, Process
 from ._records import (
     Actor,
@@ -43,6 +45,7 @@ __all__ = [
     "Actor",
     "ApplyResult",
     "AsyncConnection",
+    "AsyncPool",
     "AsyncProcess",
     "AsyncReader",
     "AsyncSandbox",
@@ -64,7 +67,9 @@ __all__ = [
     "Feature",
     "FileInfo",
     "FileSummary",
+    "ForkOptions",
     "Metric",
+    "Pool",
     "Process",
     "ProgramNotFoundError",
     "Reader",

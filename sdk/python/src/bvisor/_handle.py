@@ -70,12 +70,12 @@ class Handle:
     def ended(self) -> bool:
         return self.closed or self._ended.is_set() or self.connection.lost is not None
 
-    def create(self, header: dict[str, Any], source: Source | None = None) -> Steps[Handle]:
+    def create(self, header: dict[str, Any], source: Source | None = None, *, alerts: bool = False) -> Steps[Handle]:
         try:
             created = yield from call(self.connection, header | {"announce_end": True}, source)
             self.name = created.get("id", "")
             self.warnings = created.get("warnings", [])
-            if header["op"] == "new":
+            if alerts:
                 for text in created.get("alerts") or []:
                     warnings.warn(f"bvisor: {text}", RuntimeWarning, stacklevel=1)  # A filter may make it raise.
         except BaseException:

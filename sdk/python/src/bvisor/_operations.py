@@ -14,6 +14,7 @@ from ._connection import connect
 from ._errors import SandboxClosedError, SandboxError
 from ._handle import Handle, call
 from ._hooks import Hooks
+from ._overrides import ForkOptions, overrides
 from ._records import (
     Actor,
     ApplyResult,
@@ -56,7 +57,7 @@ class SandboxBase:
 
     @property
     def ports(self) -> dict[int, int]:
-        """The host's port for each guest port in `port_mappings`."""
+        """The host's port for each guest port in `port_mappings` or given to `publish`."""
         return dict(self._handle.ports)
 
     @property
@@ -83,13 +84,13 @@ def start(config: SandboxConfig, archive: Data | None, loop: asyncio.AbstractEve
     handle = Handle(connect(), hooks, config.max_output, config.keep_output == "end")
     if handle.hooks:
         handle.connection.hooks[handle.id] = handle.hooks
-    return (yield from handle.create(handle.header("new", config=wire), source))
+    return (yield from handle.create(handle.header("new", config=wire), source, alerts=True))
 
 
-def fork(self: SandboxBase) -> Steps[Handle]:
-    parent = self._handle
+def fork(self: SandboxBase, options: ForkOptions | None) -> Steps[Handle]:
+    parent, config = self._handle, {} if options is None else overrides(options)
     child = Handle(parent.connection, parent.hooks, parent.max_output, parent.keep_end)
-    return (yield from child.create(parent.header("fork", fork=child.id)))
+    return (yield from child.create(parent.header("fork", fork=child.id, config=config)))
 
 
 def close(self: SandboxBase) -> Steps[None]:
@@ -370,6 +371,19 @@ def dial(self: SandboxBase, port: int) -> Steps[Live]:
     """Connect to a TCP server in the sandbox, with no port of the host."""
     header = self._handle.header("dial", port=check.integer("port", port, 1, 65535))
     return Live(self._handle, (yield from self._handle.begin(header, input=True)))
+
+
+def publish(self: SandboxBase, port: int, host: int | str = 0) -> Steps[int]:
+    """Lead a port of the host to a guest's TCP port, and return the host's. `host` is as in `port_mappings`."""
+    (mapping,) = _config._ports({check.integer("port", port, 1, 65535): host})
+    self._handle.ports[port] = published = int((yield from self._handle.call("publish", mapping=mapping))["port"])
+    return published
+
+
+def wait_for_port(self: SandboxBase, port: int, *, timeout_ms: float | None = None) -> Steps[None]:
+    """Wait until a guest listens on a TCP port, without connecting. After `timeout_ms`, raise TimeoutError."""
+    number, timeout = check.integer("port", port, 1, 65535), check.amount("timeout_ms", timeout_ms)
+    yield from self._handle.call("wait_for_port", port=number, timeout_ms=timeout)
 
 
 def tree(self: SandboxBase) -> Steps[Actor]:

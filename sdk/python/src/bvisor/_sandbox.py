@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _operations as ops
 from ._arguments import Data
 from ._config import SandboxConfig
+from ._overrides import ForkOptions
+from ._pool_handle import fork_pool, pool_options
 from ._process import AsyncProcess, Process
 from ._steps import awaitable, block, blocking, suspend, then
 from ._streams import AsyncConnection, Connection
+
+if TYPE_CHECKING:
+    from ._pool import AsyncPool, Pool
 
 doctor = blocking(ops.doctor)
 metrics = blocking(ops.metrics)
@@ -47,17 +52,27 @@ class Sandbox(ops.SandboxBase):
     apply = blocking(ops.apply)
     set_network = blocking(ops.set_network)
     dial = blocking(then(ops.dial, Connection))
+    publish = blocking(ops.publish)
+    wait_for_port = blocking(ops.wait_for_port)
     tree = blocking(ops.tree)
     kill_actor = blocking(ops.kill_actor)
     panic_actor = blocking(ops.panic_actor)
     chaos_log = blocking(ops.chaos_log)
     events = blocking(ops.events)
 
-    def fork(self) -> Sandbox:
-        """Return an independent sandbox with the same files and settings, and no processes."""
+    def fork(self, options: ForkOptions | None = None) -> Sandbox:
+        """Return an independent sandbox with the same files, no processes, and the same settings but for `options`."""
         child = object.__new__(Sandbox)
-        child._started = block(ops.fork(self))
+        child._started = block(ops.fork(self, options))
         return child
+
+    def pool(self, *, size: int, max_idle_ms: float | None = None) -> Pool:
+        """Return a full pool of forks of the sandbox as it is now. The sandbox may then be changed or closed."""
+        from ._pool import Pool
+
+        pool = object.__new__(Pool)
+        pool._started = block(fork_pool(self._handle, pool_options(size, max_idle_ms)))
+        return pool
 
     def __enter__(self) -> Sandbox:
         return self
@@ -97,17 +112,27 @@ class AsyncSandbox(ops.SandboxBase):
     apply = awaitable(ops.apply)
     set_network = awaitable(ops.set_network)
     dial = awaitable(then(ops.dial, AsyncConnection))
+    publish = awaitable(ops.publish)
+    wait_for_port = awaitable(ops.wait_for_port)
     tree = awaitable(ops.tree)
     kill_actor = awaitable(ops.kill_actor)
     panic_actor = awaitable(ops.panic_actor)
     chaos_log = awaitable(ops.chaos_log)
     events = awaitable(ops.events)
 
-    async def fork(self) -> AsyncSandbox:
-        """Return an independent sandbox with the same files and settings, and no processes."""
+    async def fork(self, options: ForkOptions | None = None) -> AsyncSandbox:
+        """Return an independent sandbox with the same files, no processes, and the same settings but for `options`."""
         child = AsyncSandbox(self._config)
-        child._started = await suspend(ops.fork(self))
+        child._started = await suspend(ops.fork(self, options))
         return child
+
+    async def pool(self, *, size: int, max_idle_ms: float | None = None) -> AsyncPool:
+        """Return a full pool of forks of the sandbox as it is now. The sandbox may then be changed or closed."""
+        from ._pool import AsyncPool
+
+        pool = AsyncPool(self._config, size=size, max_idle_ms=max_idle_ms)
+        pool._started = await suspend(fork_pool(self._handle, pool._options))
+        return pool
 
     def __await__(self) -> Generator[Any, None, AsyncSandbox]:
         return self.__aenter__().__await__()
