@@ -191,13 +191,7 @@ func TestCLIIsStatic(t *testing.T) {
 func startCLI(t *testing.T, script string, flags ...string) (*exec.Cmd, *bufio.Reader) {
 	t.Helper()
 	cmd := harness.Command(t, append(flags, "bash", "-c", script)...)
-	pipe, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
-	out := bufio.NewReader(pipe)
-	_, err = out.ReadString('\n')
-	must(t, err)
-	return cmd, out
+	return cmd, harness.StartAndAwaitLine(t, cmd)
 }
 
 func exitCode(cmd *exec.Cmd) int {

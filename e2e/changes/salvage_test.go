@@ -1,7 +1,6 @@
 package changes
 
 import (
-	"bufio"
 	"os"
 	"regexp"
 	"strings"
@@ -35,11 +34,7 @@ func TestVanishedDataDoesNotCostTheRestOfARun(t *testing.T) {
 			cmd.Dir, cmd.Stderr, cmd.Env = dir, &stderr, append(os.Environ(), "TMPDIR="+rescue)
 			stdin, err := cmd.StdinPipe()
 			must(t, err)
-			stdout, err := cmd.StdoutPipe()
-			must(t, err)
-			must(t, cmd.Start())
-			_, err = bufio.NewReader(stdout).ReadString('\n')
-			must(t, err)
+			harness.StartAndAwaitLine(t, cmd)
 			harness.Native(t, dir, "stores="+stores+"; "+c.host)
 			must(t, stdin.Close())
 			_ = cmd.Wait()

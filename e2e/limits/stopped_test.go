@@ -273,13 +273,7 @@ func TestInitSleepsWhileItsGuestsDo(t *testing.T) {
 func startCLI(t *testing.T, args ...string) (*exec.Cmd, *bufio.Reader) {
 	cli := harness.Command(t, args...)
 	cli.Dir, cli.SysProcAttr = harness.Dir(t), &unix.SysProcAttr{Setpgid: true}
-	pipe, err := cli.StdoutPipe()
-	check(t, err)
-	check(t, cli.Start())
-	out := bufio.NewReader(pipe)
-	_, err = out.ReadString('\n')
-	check(t, err)
-	return cli, out
+	return cli, harness.StartAndAwaitLine(t, cli)
 }
 
 func TestApplyKeepsWorkThatFinishedWhileTheCLIWasStopped(t *testing.T) {
