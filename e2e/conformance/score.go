@@ -40,7 +40,7 @@ func (s *score) add(more score) {
 	s.fresh += more.fresh
 }
 
-// percent rounds down, so that no score is shown as reaching a goal that it misses.
+// percent rounds down, so that no score is shown as reaching a threshold that it misses.
 func percent(part, whole int) float64 {
 	if whole == 0 {
 		return 0
@@ -145,7 +145,7 @@ func (r *report) quote(output string) {
 func (r *report) finish(settings []string) (fresh int) {
 	fmt.Fprintln(r.out)
 	table := tabwriter.NewWriter(r.out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "GROUP\tSETTING\tNATIVE\tINSIDE\tRETRIED\tSCORE\tWITHOUT BLOCKED\tGOAL\tNEW MISSES")
+	fmt.Fprintln(table, "GROUP\tSETTING\tNATIVE\tINSIDE\tRETRIED\tSCORE\tWITHOUT BLOCKED\tTHRESHOLD\tNEW MISSES")
 	for _, g := range groups {
 		for _, name := range settings {
 			s := r.totals[[2]string{g.name, name}]
@@ -153,12 +153,12 @@ func (r *report) finish(settings []string) (fresh int) {
 				continue
 			}
 			plain, lenient := percent(s.inside, s.native), percent(s.inside, s.native-s.blocked)
-			verdict := "not met"
-			if plain >= g.goal || g.lenient && lenient >= g.goal {
-				verdict = "met"
+			verdict := "below"
+			if plain >= g.threshold || g.lenient && lenient >= g.threshold {
+				verdict = "reached"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%.1f%%\t%.1f%%\t%g%%, %s\t%d\n",
-				g.name, name, s.native, s.inside, s.retried, plain, lenient, g.goal, verdict, s.fresh)
+			fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%.1f%%\t%.1f%%\t%s\t%d\n",
+				g.name, name, s.native, s.inside, s.retried, plain, lenient, verdict, s.fresh)
 			fresh += s.fresh
 		}
 	}

@@ -110,7 +110,7 @@ differs: elsewhere
 	}
 	for _, want := range []string{
 		"NEW MISS: root gvisor/exec SkipsPart skipped", "expected: MountProc skipped: no mounts", `| "\x1b[2J"`,
-		"gvisor-2 root 9 3 1 33.3% 37.5% 95%, not met 5", "expected.txt:7: Same now passes in root",
+		"gvisor-2 root 9 3 1 33.3% 37.5% below 5", "expected.txt:7: Same now passes in root",
 	} {
 		if !strings.Contains(strings.Join(strings.Fields(text.String()), " "), want) {
 			t.Errorf("the report lacks %q:\n%s", want, &text)

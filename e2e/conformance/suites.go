@@ -14,7 +14,7 @@ import (
 // A group is the files that share a score.
 type group struct {
 	name, suite string
-	goal        float64
+	threshold   float64
 	// lenient leaves out of the score the cases that miss only because the policy blocks a call.
 	lenient bool
 	files   string

@@ -30,5 +30,5 @@ const median = (all) => all.slice(WARM_UP).sort((a, b) => a - b)[ROUNDS >> 1];
 const [base, ours] = [median(times.go), median(times.node)];
 console.log(
   `true, median of ${ROUNDS}: Go API ${base.toFixed(2)} ms, TypeScript SDK ${ours.toFixed(2)} ms, ` +
-    `${(ours - base).toFixed(2)} ms more (goal: under 1), ratio ${(ours / base).toFixed(2)}`,
+    `${(ours - base).toFixed(2)} ms more, ratio ${(ours / base).toFixed(2)}`,
 );
