@@ -19,7 +19,7 @@ type Config struct {
 	// MakeDir makes Dir in the sandbox, with its parents, if it is missing at the start or after Reset.
 	MakeDir bool
 	// Env holds "NAME=value" entries for every command. They are added to the few variables that
-	// are passed on from the caller's environment (PATH, HOME, the locale and the like).
+	// are passed on from the caller's environment (PATH, HOME, the locale, and those that locate toolchains).
 	Env []string
 	// InheritEnv passes on the caller's whole environment, with any secrets in it.
 	InheritEnv bool
@@ -85,7 +85,8 @@ const (
 // A Warning is about a setting that is valid, but may not do what was meant.
 type Warning struct {
 	Message string
-	// Absent is set for a plain path in Config.Hide at which the host has nothing yet. That is often meant.
+	// Absent is set for a plain path in Config.Hide at which the host has nothing yet, and for a variable
+	// that is not passed on because it may hold credentials. Both are often meant.
 	Absent bool
 }
 

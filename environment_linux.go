@@ -4,32 +4,28 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-)
 
-// passedVariables are those of the caller's that guests get, with the LC_ ones. None holds a secret.
-var passedVariables = []string{
-	"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "TZ", "TERM", "COLORTERM", "NO_COLOR",
-	"SSL_CERT_FILE", "SSL_CERT_DIR",
-}
+	"github.com/bvisor/bvisor/internal/environ"
+)
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // baseEnvironment returns what every command of a sandbox starts with.
-func baseEnvironment(c *Config, id identity) ([]string, error) {
+func baseEnvironment(c *Config, id identity, toolchain []string) ([]string, error) {
 	env := []string{"PATH=" + defaultPath}
 	if home := c.home(); home != "" {
 		env = append(env, "HOME="+home)
 	}
 	for _, entry := range c.Environ {
 		name, _, valid := strings.Cut(entry, "=")
-		if valid && name != "" && name != "PWD" && (c.InheritEnv || slices.Contains(passedVariables, name) || strings.HasPrefix(name, "LC_")) {
+		if valid && name != "" && name != "PWD" && (c.InheritEnv || environ.Basic(name)) {
 			env = append(env, entry)
 		}
 	}
 	if a := id.account; a != nil {
 		env = append(env, "HOME="+a.HomeDir, "USER="+a.Username, "LOGNAME="+a.Username)
 	}
-	return mergeEnvironment(env, c.Env)
+	return mergeEnvironment(env, toolchain, c.Env)
 }
 
 // mergeEnvironment joins lists of entries. The last value of each name wins.

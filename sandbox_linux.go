@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -60,7 +61,8 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	}
 	s := &Sandbox{settings: settings{dir: config.Dir, home: config.home(), timeout: config.Timeout, makeDir: config.MakeDir}}
 	s.output = stdio.OutputLimit{Bytes: config.MaxOutput, KeepEnd: config.KeepOutput == KeepEnd}
-	if s.env, err = baseEnvironment(&config, id); err != nil {
+	toolchain, withheld := config.toolchainEntries()
+	if s.env, err = baseEnvironment(&config, id, toolchain); err != nil {
 		return nil, err
 	}
 	options.Policy.GuestHome = lookUpVariable(s.env, "HOME")
@@ -72,6 +74,7 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 		expiry.close()
 		return nil, err
 	}
+	s.tree.Warnings = slices.Concat(s.tree.Warnings, withheld)
 	for _, warning := range s.tree.Warnings {
 		options.Log.Warn().Str("sandbox", options.ID).Msg(warning.Message)
 	}
@@ -83,6 +86,7 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 		_ = s.Close() // the first error is the one that helps
 		return nil, err
 	}
+	s.dropUnusable(toolchain, id.cred.Foreign)
 	s.exportOnExpiry(expiry)
 	return s, nil
 }

@@ -31,6 +31,9 @@ var (
 	ErrExpired = errors.New("the sandbox has reached the end of its lifetime")
 )
 
+// A Warning is about a setting that may not do what was meant.
+type Warning = view.Warning
+
 // Sandbox is the root of one actor tree.
 type Sandbox struct {
 	// Warnings are about rules that may not do what was meant. They do not change after Start.
