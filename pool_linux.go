@@ -50,19 +50,20 @@ func NewPool(ctx context.Context, config Config, options PoolOptions) (*Pool, er
 		return nil, err
 	}
 	config.Lifetime, config.ExportOnExpiry = 0, ""
-	if config.Import == nil {
+	// Guests can change the symlinks in a shared path, so the rules must not be compiled again once one has run.
+	if config.Import == nil && len(config.Share) == 0 {
 		return p.fill(ctx, options, log, func(ctx context.Context) (*Sandbox, error) { return New(ctx, config) })
 	}
-	imported, err := New(ctx, config)
+	template, err := New(ctx, config)
 	if err != nil {
 		p.expiry.close()
 		return nil, err
 	}
-	return p.fillFrom(ctx, options, imported)
+	return p.fillFrom(ctx, options, template)
 }
 
-// Pool returns a full pool of forks of the sandbox as it is now. What happens to the sandbox afterwards,
-// even Close, does not affect the pool. It lasts until its own Close, and ctx bounds only the filling.
+// Pool returns a full pool of forks of the sandbox as it is now. The sandbox can then be changed or
+// closed. The pool lasts until its own Close, and ctx bounds only the filling.
 func (s *Sandbox) Pool(ctx context.Context, options PoolOptions) (*Pool, error) {
 	if err := options.check(); err != nil {
 		return nil, err

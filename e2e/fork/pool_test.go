@@ -199,3 +199,13 @@ func TestPoolErrors(t *testing.T) {
 	must(t, os.Mkdir(needed, 0o755))
 	harness.Eventually(t, "the pool to recover", func() bool { return pool.Ready() == 1 })
 }
+
+func TestGuestsCannotRedirectTheRulesOfAPool(t *testing.T) {
+	dir, decoy := harness.Dir(t), harness.Fixture(t, "echo host >file")
+	harness.Native(t, dir, "mkdir real; ln -s real out")
+	pool := newPool(t, bvisor.Config{Dir: dir, Share: []string{dir, "out"}}, bvisor.PoolOptions{Size: 1})
+	harness.Bash(t, get(t, pool), "rm out; ln -s "+decoy+" out")
+	for range 2 { // the second was started after that
+		harness.Bash(t, get(t, pool), "echo guest >"+decoy+"/file")
+	}
+}
