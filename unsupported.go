@@ -310,8 +310,8 @@ func NewPool(ctx context.Context, config Config, options PoolOptions) (*Pool, er
 	return nil, platform.ErrUnsupported
 }
 
-// Pool returns a full pool of forks of the sandbox as it is now. What happens to the sandbox afterwards,
-// even Close, does not affect the pool. It lasts until its own Close, and ctx bounds only the filling.
+// Pool returns a full pool of forks of the sandbox as it is now. The sandbox can then be changed or
+// closed. The pool lasts until its own Close, and ctx bounds only the filling.
 func (s *Sandbox) Pool(ctx context.Context, options PoolOptions) (*Pool, error) {
 	return nil, platform.ErrUnsupported
 }
