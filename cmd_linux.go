@@ -33,7 +33,11 @@ type Cmd struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 
-	// Timeout, if set, replaces Config.Timeout.
+	// KeepRecent, if set, is the size of a buffer that takes the place of a nil Stdout and Stderr. It
+	// holds the last bytes written, for RecentOutput, and never holds the command up. The most is 64 MiB.
+	KeepRecent int
+
+	// Timeout, if set, replaces Config.Timeout. NoTimeout lifts it.
 	Timeout time.Duration
 
 	// Terminal gives the command a pty of this size as its controlling terminal and its streams.
@@ -49,6 +53,7 @@ type Cmd struct {
 	sandbox *Sandbox
 	ctx     context.Context
 	streams stdio.Streams
+	recent  *stdio.Recent
 	command *actors.Command
 	// unwatch stops ctx from killing the command.
 	unwatch func() bool
@@ -84,6 +89,9 @@ func (c *Cmd) Start() error {
 	c.started = true
 	spec, err := c.spec()
 	if err == nil {
+		err = c.keepRecent()
+	}
+	if err == nil {
 		spec.Stdio, spec.Terminal, err = c.streams.Open(stdio.Config{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Terminal: c.terminal()})
 	}
 	var command *actors.Command
@@ -118,6 +126,8 @@ func (c *Cmd) spec() (*actors.Spec, error) {
 		return nil, &StartError{c.Path, fmt.Errorf("its path, directory or an argument has a NUL byte: %w", syscall.EINVAL)}
 	case c.Timeout < 0:
 		return nil, fmt.Errorf("the timeout is negative (%v); use 0 for the sandbox's", c.Timeout)
+	case c.Timeout == NoTimeout:
+		spec.Timeout = 0
 	case c.Timeout > 0:
 		spec.Timeout = c.Timeout
 	}

@@ -31,6 +31,8 @@ type Sandbox struct {
 	writers  atomic.Int32 // Files that are open for writing
 	// drains are the goroutines that discard what background processes write.
 	drains stdio.Drains
+	// interpreter is RunCode's.
+	interpreter defaultInterpreter
 }
 
 // settings are what a fork inherits.

@@ -86,7 +86,10 @@ type Cmd struct {
 	// and Stderr are the same, they share a pipe and keep their order.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
-	// Timeout, if set, replaces Config.Timeout.
+	// KeepRecent, if set, is the size of a buffer that takes the place of a nil Stdout and Stderr. It
+	// holds the last bytes written, for RecentOutput, and never holds the command up. The most is 64 MiB.
+	KeepRecent int
+	// Timeout, if set, replaces Config.Timeout. NoTimeout lifts it.
 	Timeout time.Duration
 	// Terminal gives the command a pty of this size as its controlling terminal and its streams.
 	// Stdin is typed into it, and what it shows goes to Stdout.
@@ -253,6 +256,56 @@ func (s *Sandbox) ID() string { return *new(string) }
 // Closed reports whether the sandbox has ended, by Close or in any other way. Err says why.
 func (s *Sandbox) Closed() bool { return *new(bool) }
 
+// Interpreter is a Python interpreter that keeps its variables and modules from one piece of code to the next.
+// It is safe for concurrent use, and runs one piece at a time.
+type Interpreter struct {
+}
+
+// Interpreter starts an interpreter, which lasts until it is closed or the sandbox's guests are killed.
+// ctx bounds only the start.
+func (s *Sandbox) Interpreter(ctx context.Context, options InterpreterOptions) (*Interpreter, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// RunCode runs Python code with no input. An exception or a timeout is in the result, and is no error.
+//
+// A timeout, or the end of ctx, raises KeyboardInterrupt and kills the processes that the code started. If the code has
+// not ended five seconds later, the interpreter is killed. Once that has ended, RunCode fails with [ErrSessionEnded].
+func (i *Interpreter) RunCode(ctx context.Context, code string) (*CodeResult, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// RunCodeWith is RunCode with options.
+func (i *Interpreter) RunCodeWith(ctx context.Context, code string, options RunOptions) (*CodeResult, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// Restart kills the interpreter and all that it started, and starts a new one with the same options.
+func (i *Interpreter) Restart(ctx context.Context) error { return platform.ErrUnsupported }
+
+// Err returns nil while the interpreter runs, and then the error that RunCode would give.
+func (i *Interpreter) Err() error { return platform.ErrUnsupported }
+
+// ActorID returns the ID of the interpreter's command actor.
+func (i *Interpreter) ActorID() string { return *new(string) }
+
+// Close kills the interpreter and all that it started, for good. It may be called again.
+func (i *Interpreter) Close() error { return platform.ErrUnsupported }
+
+// RunCode is Interpreter.RunCode in the sandbox's own interpreter, which is "python3". That starts at the first call,
+// and again at the first call after it has ended.
+func (s *Sandbox) RunCode(ctx context.Context, code string) (*CodeResult, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// RunCodeWith is RunCode with options.
+func (s *Sandbox) RunCodeWith(ctx context.Context, code string, options RunOptions) (*CodeResult, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// RestartInterpreter gives RunCode a new interpreter. It kills the old one, and all that that started.
+func (s *Sandbox) RestartInterpreter(ctx context.Context) error { return platform.ErrUnsupported }
+
 // FS returns the sandbox's files as an [fs.FS] rooted at "/". It also implements [fs.StatFS],
 // [fs.ReadDirFS], [fs.ReadFileFS] and [fs.ReadLinkFS].
 func (s *Sandbox) FS() fs.FS { return *new(fs.FS) }
@@ -335,6 +388,14 @@ func (s *Sandbox) Publish(mapping string) (Port, error) { return *new(Port), pla
 // connection, so the server notices nothing. It fails if ctx or the sandbox ends first.
 func (s *Sandbox) WaitForPort(ctx context.Context, port uint16) error { return platform.ErrUnsupported }
 
+// RecentOutput returns what KeepRecent's buffer holds from an offset on: 0 for all of it, or an earlier call's Next.
+// If there is nothing, it waits up to timeout for more output or the command's end. Running out of time is no error.
+//
+// Any goroutine may call it once Start has returned, also during and after Wait.
+func (c *Cmd) RecentOutput(ctx context.Context, since int64, timeout time.Duration) (*RecentOutput, error) {
+	return nil, platform.ErrUnsupported
+}
+
 // ErrNotFound is wrapped by the StartError for a program that does not exist.
 var ErrNotFound = errors.New("ErrNotFound")
 
@@ -358,6 +419,45 @@ func (s *Sandbox) Warnings() (warnings []Warning) { return nil }
 // called again. Its error, a go-multierror, holds whatever went wrong, including a failure that
 // had already ended the sandbox. If the export for Config.ExportOnExpiry has begun, it waits for that first.
 func (s *Sandbox) Close() error { return platform.ErrUnsupported }
+
+// ErrSessionEnded is wrapped by the error from using a Session or an Interpreter that has exited, or has been
+// killed or closed.
+var ErrSessionEnded = errors.New("ErrSessionEnded")
+
+// Session is a shell that keeps its directory, variables, functions and jobs from one script to the next.
+// It is safe for concurrent use, and runs one script at a time.
+type Session struct {
+}
+
+// Session starts a shell, which lasts until it is closed or the sandbox's guests are killed. ctx bounds only the start.
+func (s *Sandbox) Session(ctx context.Context, options SessionOptions) (*Session, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// Run runs a script with no input, and returns what it did, as Sandbox.Bash does.
+//
+// A timeout, or the end of ctx, ends the script and the processes that it started. The session and its earlier jobs stay.
+// A script that ends the shell, as exit does, has the shell's status. Later ones fail with [ErrSessionEnded].
+func (s *Session) Run(ctx context.Context, script string) (*Result, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// RunWith is Run with options.
+func (s *Session) RunWith(ctx context.Context, script string, options RunOptions) (*Result, error) {
+	return nil, platform.ErrUnsupported
+}
+
+// Restart kills the shell and all that it started, and starts a new one with the same options.
+func (s *Session) Restart(ctx context.Context) error { return platform.ErrUnsupported }
+
+// Err returns nil while the shell runs, and then the error that Run would give.
+func (s *Session) Err() error { return platform.ErrUnsupported }
+
+// ActorID returns the ID of the shell's command actor.
+func (s *Session) ActorID() string { return *new(string) }
+
+// Close kills the shell and all that it started, for good. It may be called again.
+func (s *Session) Close() error { return platform.ErrUnsupported }
 
 // Bash runs a script with bash, or with sh where there is no bash, and returns what it did.
 //

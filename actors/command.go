@@ -54,6 +54,7 @@ type Command struct {
 	pid       int      // of the first process
 	processes int
 	began     time.Time
+	turn      uint64 // see BeginTurn
 	timer     *time.Timer
 	// timeoutCause is what it means if init kills the command at its timeout.
 	timeoutCause error

@@ -16,6 +16,7 @@ type processActor struct {
 	self    threads.ProcessControl
 	process *threads.Process
 	command *Command
+	turn    uint64 // the command's turn that it descends from
 }
 
 func newProcessActor(self threads.ProcessControl, c *Command) *processActor {
@@ -51,6 +52,7 @@ func (p *processActor) receive(message any) {
 func (p *processActor) forked(m forked) {
 	if m.process = p; m.Process.Process() != nil {
 		m.process = newProcessActor(m.Process, p.command)
+		m.process.turn = p.childTurn()
 		p.sandbox.limits.send(processStarted{p.process.Command, m.process.process.Pid, p.process.Pid, m.flags&unix.CLONE_VM != 0})
 		p.command.tell(processBorn{process: m.process})
 	}

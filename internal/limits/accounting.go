@@ -177,3 +177,14 @@ func (m *Monitor) Usage(id uint64) Usage {
 	}
 	return Usage{Limit: c.limit, CPUTime: used, PeakMemory: c.peak.Load()}
 }
+
+// ResetUsage has a command's usage count from now.
+func (m *Monitor) ResetUsage(id uint64) {
+	used, full := m.Usage(id), m.store.full(false)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if c := m.commands[id]; c != nil {
+		c.limit, c.cpu, c.startedFull = "", c.cpu-used.CPUTime, full
+		c.peak.Store(0)
+	}
+}

@@ -18,6 +18,9 @@ func run(r *request) (any, error) {
 		cmd = r.sb.Command(r.ctx, argv[0], argv[1:]...)
 	}
 	cmd.Env, cmd.Dir, cmd.Timeout, cmd.Terminal = asStrings(r.Env), string(r.Dir), r.TimeoutMS.duration(), r.Terminal
+	if cmd.KeepRecent = r.KeepRecent; r.KeepRecent != 0 && r.Handle == 0 {
+		return nil, errors.New("keep_recent needs a handle")
+	}
 	if r.input != nil {
 		cmd.Stdin = r.input
 	}
@@ -30,10 +33,16 @@ func run(r *request) (any, error) {
 		return nil, err
 	}
 	r.command.resolve(cmd, nil)
+	if r.makesHandle() {
+		r.handle.made.resolve(cmd, nil)
+	}
 	r.server.out.send(outgoing{ID: r.id, Started: cmd.ActorID()}, nil)
 	_ = cmd.Wait() // the result says how it ended, and a stream fails only if the client closed it
 	r.flush(&stdout, &stderr)
-	res := cmd.Result
+	return describeResult(cmd.Result, &stdout, &stderr), nil
+}
+
+func describeResult(res *bvisor.Result, stdout, stderr *truncatingWriter) map[string]any {
 	return map[string]any{
 		"exit_code": res.ExitCode, "reason": res.Reason, "signal": int(res.Signal), "limit": res.Limit,
 		"duration_ms": millisecondsOf(res.Duration), "cpu_time_ms": millisecondsOf(res.CPUTime), "peak_memory": res.PeakMemory,
@@ -41,7 +50,7 @@ func run(r *request) (any, error) {
 		"denials": convert(res.Denials, func(d bvisor.Denial) any {
 			return map[string]any{"kind": d.Kind, "target": text(d.Target), "rule": text(d.Rule), "count": d.Count}
 		}),
-	}, nil
+	}
 }
 
 // toCommand adapts an operation on a command, for which it is no error that the command has ended.

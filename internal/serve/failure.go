@@ -36,6 +36,8 @@ func describeError(err error) *failure {
 	switch {
 	case errors.Is(err, bvisor.ErrClosed), errors.Is(err, bvisor.ErrPoolClosed):
 		f.Code = "closed"
+	case errors.Is(err, bvisor.ErrSessionEnded):
+		f.Code = "session_ended"
 	case errors.Is(err, context.Canceled):
 		f.Code = "canceled"
 	case isConflict:

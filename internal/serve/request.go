@@ -30,6 +30,8 @@ type fields struct {
 	Terminal  *bvisor.TerminalSize `json:"terminal"`
 	Capture   bool                 `json:"capture"`
 
+	sessionFields
+
 	Command uint64         `json:"command"`
 	Signal  syscall.Signal `json:"signal"`
 	Group   bool           `json:"group"`
@@ -73,7 +75,9 @@ type request struct {
 	parent, created *promise[*hosted]
 	hosted          *hosted
 	sb              *bvisor.Sandbox
-	subject         *request // the run that a signal is for
+	handle          *handle       // the session or the buffer that the request makes or names
+	after, finished chan struct{} // the request's place in its session's queue
+	subject         *request      // the run that a signal is for
 	command         *promise[*bvisor.Cmd]
 }
 
@@ -82,6 +86,7 @@ type operation struct {
 	run           func(*request) (any, error)
 	noSandbox     bool // needs no sandbox
 	input, output bool // needs these streams
+	runs          bool // runs a guest's program or script
 }
 
 // plain adapts an operation that has no result.
@@ -101,10 +106,17 @@ var operations = map[string]operation{
 	"reset":         {run: plain(func(r *request) error { return r.sb.Reset(r.ctx) })},
 	"kill_all":      {run: plain(func(r *request) error { return r.sb.KillAll(r.ctx) })},
 	"wait":          {run: wait},
-	"run":           {run: run},
+	"run":           {run: run, runs: true},
 	"signal":        {run: toCommand(signal), noSandbox: true},
 	"kill":          {run: toCommand(func(_ *request, cmd *bvisor.Cmd) error { return cmd.Kill() }), noSandbox: true},
 	"resize":        {run: toCommand(resize), noSandbox: true},
+	"session":       {run: startSession},
+	"interpreter":   {run: startInterpreter},
+	"session_run":   {run: runInSession, runs: true},
+	"run_code":      {run: runCode, runs: true},
+	"restart":       {run: restart},
+	"recent_output": {run: recentOutput, output: true},
+	"release":       {run: plain(release), noSandbox: true},
 	"read_file":     {run: plain(readFile), output: true},
 	"write_file":    {run: plain(writeFile), input: true},
 	"stat":          {run: stat},
@@ -135,7 +147,7 @@ func (r *request) serve(invalid error) {
 	stop := context.AfterFunc(r.ctx, func() {
 		for _, stream := range r.streams {
 			// A cancelled command's last output is still wanted, and Wait bounds the time for it.
-			if stream.incoming || r.Op != "run" {
+			if stream.incoming || !operations[r.Op].runs {
 				stream.abort(context.Canceled)
 			}
 		}
@@ -147,6 +159,7 @@ func (r *request) serve(invalid error) {
 	}
 	stop()
 	r.command.resolve(nil, nil)
+	r.leaveHandle(err)
 	s := r.server
 	s.mutex.Lock()
 	delete(s.requests, r.id)

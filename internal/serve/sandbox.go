@@ -136,6 +136,7 @@ func closeSandbox(r *request) error {
 		r.server.mutex.Lock()
 		defer r.server.mutex.Unlock()
 		delete(r.server.sandboxes, r.Sandbox)
+		delete(r.server.handles, r.Sandbox)
 	}()
 	sb, err := r.parent.await(context.Background())
 	if err != nil {

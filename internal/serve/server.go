@@ -26,6 +26,7 @@ type server struct {
 	streams   map[uint64]*stream
 	sandboxes map[uint64]*promise[*hosted]
 	pools     map[uint64]*promise[*bvisor.Pool]
+	handles   handles
 	questions map[uint64]chan<- text
 	asked     uint64
 }
@@ -60,7 +61,7 @@ func (p *promise[T]) await(ctx context.Context) (value T, err error) {
 func Serve(ctx context.Context, in io.Reader, out io.Writer, version string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	s := &server{
-		ctx: ctx, out: sender{to: out}, requests: map[uint64]*request{}, streams: map[uint64]*stream{},
+		ctx: ctx, out: sender{to: out}, handles: handles{}, requests: map[uint64]*request{}, streams: map[uint64]*stream{},
 		sandboxes: map[uint64]*promise[*hosted]{}, questions: map[uint64]chan<- text{},
 		pools: map[uint64]*promise[*bvisor.Pool]{},
 	}
@@ -166,6 +167,9 @@ func (s *server) begin(frame *incoming) (err error) {
 		}
 		r.created = newPromise[*hosted]()
 		s.sandboxes[id] = r.created
+	}
+	if err := s.handles.enter(r); err != nil {
+		return err
 	}
 	r.ctx, r.cancel = context.WithCancel(s.ctx)
 	s.requests[r.id] = r

@@ -79,14 +79,14 @@ func (s *Streams) endOutputs() {
 		_ = out.from.SetReadDeadline(time.Now().Add(outputGrace))
 	}
 	for _, writer := range [...]io.Writer{s.config.Stdout, s.config.Stderr} {
-		if pipe, ok := writer.(pipeWriter); ok {
+		if pipe, ok := writer.(endedWriter); ok {
 			go func() {
 				for _, out := range s.outputs {
 					if out.to == writer {
 						<-out.delivered
 					}
 				}
-				_ = pipe.Close()
+				pipe.end()
 			}()
 		}
 	}
@@ -95,6 +95,8 @@ func (s *Streams) endOutputs() {
 // writerTimeout is how long Wait waits for a writer that blocks, once the command has been killed
 // or the context has ended.
 const writerTimeout = time.Second
+
+var errGaveUp = errors.New("gave up waiting for the command's output to be written")
 
 // Wait waits for the output of a command that has ended, and returns the first error in copying.
 // It calls endSandbox if nothing else will free a pipe that a guest keeps locked.
@@ -116,7 +118,7 @@ func (s *Streams) Wait(ctx context.Context, killed bool, endSandbox func(cause e
 			}
 		case <-giveUp.Done():
 			closeFiles(out.from)
-			err = errors.New("gave up waiting for the command's output to be written")
+			err = errGaveUp
 		}
 	}
 	if failed := s.inputErr.Load(); err == nil && failed != nil {

@@ -29,11 +29,19 @@ type output struct {
 // run copies until the stream ends or its read deadline passes. If the caller's writer fails, the
 // pipe is closed, so the command gets SIGPIPE.
 func (o *output) run(drains *Drains) {
-	err := o.copy(o.from)
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		closeFiles(o.from)
+	if o.copyUntilDeadline() {
 		close(o.delivered)
+		drains.discard(o.from)
 		return
+	}
+	closeFiles(o.from)
+	close(o.delivered)
+}
+
+// copyUntilDeadline reports whether it was the read deadline that ended the copy.
+func (o *output) copyUntilDeadline() bool {
+	if !errors.Is(o.copy(o.from), os.ErrDeadlineExceeded) {
+		return false
 	}
 	// A background process holds the stream. The command itself may have written what is in it now.
 	var pending int
@@ -43,8 +51,7 @@ func (o *output) run(drains *Drains) {
 	})
 	_ = o.from.SetReadDeadline(time.Time{})
 	_ = o.copy(io.LimitReader(available{o.from}, int64(max(pending, maxTerminalBacklog))))
-	close(o.delivered)
-	drains.discard(o.from)
+	return true
 }
 
 // maxTerminalBacklog is more than a pty can hold; FIONREAD reports only part of that.
@@ -74,9 +81,11 @@ func (o *output) write(data []byte) {
 		defer o.writing.Unlock()
 	}
 	if _, err := o.to.Write(data); err != nil {
-		o.err = fmt.Errorf("write the command's output: %w", err)
+		o.err = writeError(err)
 	}
 }
+
+func writeError(err error) error { return fmt.Errorf("write the command's output: %w", err) }
 
 // available reads a non-blocking file until it would have to wait.
 type available struct{ file *os.File }

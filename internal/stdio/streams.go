@@ -62,6 +62,11 @@ func (s *Streams) OutputPipe(stream int) (io.ReadCloser, io.Writer) {
 // pipeWriter marks a writer as OutputPipe's.
 type pipeWriter struct{ *io.PipeWriter }
 
+func (p pipeWriter) end() { _ = p.Close() }
+
+// endedWriter is a writer that is told when the command has ended and all its output has been written.
+type endedWriter interface{ end() }
+
 // Open makes the command's descriptors 0, 1 and 2, which stay open until Start or Abandon.
 // terminal is the one that is to be the controlling terminal, or -1.
 func (s *Streams) Open(config Config) (fds [3]int, terminal int, err error) {
@@ -80,7 +85,7 @@ func (s *Streams) Open(config Config) (fds [3]int, terminal int, err error) {
 		switch {
 		case s.onTerminal(i):
 			s.guest[i], terminal = slave, i
-		case i == 2 && !s.onTerminal(1) && sameWriter(config.Stdout, config.Stderr):
+		case i == 2 && !s.onTerminal(1) && SameWriter(config.Stdout, config.Stderr):
 			s.guest[i] = s.guest[1]
 		case s.guest[i] == nil:
 			if err := s.makePipe(i); err != nil {
@@ -93,19 +98,22 @@ func (s *Streams) Open(config Config) (fds [3]int, terminal int, err error) {
 	return fds, terminal, nil
 }
 
-// makePipe makes the pipe for a stream. Only the host's end is non-blocking.
-func (s *Streams) makePipe(stream int) error {
+func (s *Streams) makePipe(stream int) (err error) {
+	s.host[stream], s.guest[stream], err = Pipe(stream == 0)
+	return err
+}
+
+// Pipe makes a pipe to a guest, or from one. Only the host's end is non-blocking.
+func Pipe(toGuest bool) (host, guest *os.File, err error) {
 	var fds [2]int
 	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
-		return fmt.Errorf("make a pipe: %w", err)
+		return nil, nil, fmt.Errorf("make a pipe: %w", err)
 	}
-	guest, host := fds[1], fds[0]
-	if stream == 0 {
-		guest, host = host, guest
+	if toGuest {
+		fds[0], fds[1] = fds[1], fds[0]
 	}
-	_ = unix.SetNonblock(host, true)
-	s.guest[stream], s.host[stream] = os.NewFile(uintptr(guest), "guest"), os.NewFile(uintptr(host), "pipe")
-	return nil
+	_ = unix.SetNonblock(fds[0], true)
+	return os.NewFile(uintptr(fds[0]), "pipe"), os.NewFile(uintptr(fds[1]), "guest"), nil
 }
 
 // Abandon cleans up after a failed start, whether or not Open was called.
@@ -124,7 +132,8 @@ func (s *Streams) closeCallerPipes() {
 	}
 }
 
-func sameWriter(a, b io.Writer) (same bool) {
+// SameWriter reports whether two writers are one.
+func SameWriter(a, b io.Writer) (same bool) {
 	defer func() { _ = recover() }() // their type may not be comparable
 	return a == b
 }

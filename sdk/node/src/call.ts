@@ -6,7 +6,7 @@ import type { Header, Receiver, Server } from "./server.js";
 
 /** The server exits if more than 65,536 requests or streams are open. The rest are kept for ending things. */
 const MAX_OPEN = 60_000;
-const ENDING = new Set(["close", "pool_close", "kill", "kill_all", "kill_actor"]);
+const ENDING = new Set(["close", "pool_close", "kill", "kill_all", "kill_actor", "release"]);
 
 /** One of a request's streams. */
 export interface Channel extends Receiver {

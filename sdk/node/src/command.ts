@@ -7,13 +7,15 @@ import * as check from "./check.js";
 import { AbortError, attempt, CommandError, ignore, nameOf, quiet, SandboxError } from "./errors.js";
 import { Sink } from "./input.js";
 import { Collector, Source } from "./output.js";
+import { RecentBuffer } from "./recent.js";
 import type { Session } from "./session.js";
 import { commandInput, commandOutput } from "./streams.js";
-import type { Denial, Exit, Reason, Result, TerminalSize } from "./types.js";
+import type { Denial, Exit, Reason, RecentOutput, RecentOutputOptions, Result, TerminalSize } from "./types.js";
 
 type Program = { script: string } | { argv: string[] };
 
-interface WireExit {
+/** @internal */
+export interface WireExit {
   exit_code: number;
   reason: Reason;
   signal: number;
@@ -44,7 +46,7 @@ const common = {
   stderr: check.oneOf("pipe", "ignore", "stdout"),
 };
 const runOptions = check.options({ ...common, stdin: check.data, check: check.flag });
-const spawnOptions = check.options({ ...common, stdin: check.oneOf("pipe", "ignore") });
+const spawnOptions = check.options({ ...common, stdin: check.oneOf("pipe", "ignore"), keepRecent: check.size });
 const killOptions = check.options({ group: check.flag });
 
 /** @internal */
@@ -59,7 +61,7 @@ export function argv(value: unknown): Program {
 }
 
 function runRequest(
-  program: Program & { capture?: boolean },
+  program: Program & { capture?: boolean; keep_recent?: number; handle?: number },
   options: Omit<ReturnType<typeof spawnOptions>, "stdin">,
   { input, output, stderr }: Required<Pick<Request, "input" | "output" | "stderr">>,
 ): Request {
@@ -74,7 +76,8 @@ function runRequest(
   };
 }
 
-function exitOf(wire: WireExit): Exit {
+/** @internal */
+export function exitOf(wire: WireExit): Exit {
   return {
     exitCode: wire.exit_code,
     reason: wire.reason,
@@ -211,7 +214,8 @@ export class Command extends Running implements Promise<Result> {
   }
 }
 
-function resultOf(exit: Exit, stdout: Buffer, stderr: Buffer): Result {
+/** @internal */
+export function resultOf(exit: Exit, stdout: Buffer, stderr: Buffer): Result {
   // The bytes are not enumerable, so a result that is logged or turned into JSON has its output once.
   return Object.defineProperties(
     { stdout: stdout.toString(), stderr: stderr.toString(), ...exit },
@@ -226,6 +230,7 @@ export class Process extends Running {
   readonly stderr: Readable;
   readonly #call: Call<WireExit>;
   readonly #sources: [stdout: Source, stderr: Source];
+  readonly #buffer: RecentBuffer | undefined;
   #waited = false;
 
   /** @internal */
@@ -234,13 +239,18 @@ export class Process extends Running {
     const sink = new Sink(session.server);
     const output = new Source(session.server, { backlog: session.maxOutput });
     const stderr = new Source(session.server, { backlog: session.maxOutput });
-    const request = runRequest(program, options, { input: options.stdin === "ignore" ? undefined : sink, output, stderr });
+    const input = options.stdin === "ignore" ? undefined : sink;
+    const buffer = options.keepRecent ? new RecentBuffer(session, options.keepRecent) : undefined;
+    const request = buffer
+      ? runRequest({ ...program, ...buffer.fields }, options, { input, output: undefined, stderr: undefined })
+      : runRequest(program, options, { input, output, stderr });
     const call = session.call<WireExit>(request);
     super(session, call);
     for (const channel of [sink, output, stderr]) {
       if (![request.input, request.output, request.stderr].includes(channel)) channel.finish(undefined);
     }
     this.#call = call;
+    this.#buffer = buffer;
     this.#sources = [output, stderr];
     this.stdin = commandInput(sink, call);
     this.stdout = commandOutput(output);
@@ -268,6 +278,14 @@ export class Process extends Running {
   /** Waits as `wait` does, and gives the exit status. */
   exitCode(): Promise<number> {
     return quiet(this.wait().then((exit) => exit.exitCode));
+  }
+
+  /** Gives what `keepRecent`'s buffer holds, at any time. If there is nothing, it waits up to `timeoutMs` for more. */
+  recentOutput(options?: RecentOutputOptions): Promise<RecentOutput> {
+    return attempt(() => {
+      if (!this.#buffer) throw check.invalid("the keepRecent that spawn was given", "a size", undefined);
+      return this.#buffer.read(options);
+    });
   }
 
   /** Lets Node exit while the command runs, unless something is waiting for it or for its streams. */

@@ -5,12 +5,13 @@ import { Call } from "./call.js";
 import * as check from "./check.js";
 import { argv as checkArgv, script as checkScript, Command, Process } from "./command.js";
 import { forkOptions, hostPath, mapping, networkRules, parseOptions } from "./config.js";
-import { attempt, quiet, SandboxError } from "./errors.js";
+import { attempt, ignore, quiet, SandboxError } from "./errors.js";
 import { Sink } from "./input.js";
 import { Collector, Source } from "./output.js";
 import { Pool } from "./pool.js";
 import { Server } from "./server.js";
 import { type Created, Session } from "./session.js";
+import { Interpreter, runCode, Session as ShellSession } from "./stateful.js";
 import { download, socket, upload } from "./streams.js";
 import type * as types from "./types.js";
 
@@ -112,6 +113,26 @@ export class Sandbox implements AsyncDisposable {
   /** Starts a script (a string) or a program (an array) with live streams. */
   spawn(command: string | readonly string[], options?: types.SpawnOptions): Process {
     return new Process(this.#session, typeof command === "string" ? checkScript(command) : checkArgv(command), options);
+  }
+
+  /** Starts a shell that keeps its directory, variables, functions and jobs. It can be used at once. */
+  session(options?: types.SessionOptions): ShellSession {
+    return new ShellSession(this.#session, options);
+  }
+
+  /** Starts a Python interpreter that keeps its variables and modules. It can be used at once. */
+  interpreter(options?: types.InterpreterOptions): Interpreter {
+    return new Interpreter(this.#session, options);
+  }
+
+  /** Runs Python code in the sandbox's own interpreter. That starts at the first call, and again after it has ended. */
+  runCode(code: string, options?: types.CodeOptions): Promise<types.CodeResult> {
+    return attempt(() => runCode((request) => this.#session.call(request), this.#session.server, code, options));
+  }
+
+  /** Gives `runCode` a new interpreter. It kills the old one, and all that that started. */
+  restartInterpreter(options?: types.Abortable): Promise<void> {
+    return attempt(() => this.#ask<unknown>("restart", abortable(options, "options")).then(ignore));
   }
 
   /** Reads a file of up to `maxSize`, by default 1 GiB. Use `createReadStream` for more. */

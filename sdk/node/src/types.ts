@@ -205,7 +205,63 @@ export type RunOptions = CommandOptions &
     check: boolean;
   }>;
 
-export type SpawnOptions = CommandOptions & Optional<{ stdin: "pipe" | "ignore" }>;
+export type SpawnOptions = CommandOptions &
+  Optional<{
+    stdin: "pipe" | "ignore";
+    /** Sends the output to a buffer of this size, up to 64 MiB, in place of the streams. `recentOutput` reads it. */
+    keepRecent: Size;
+  }>;
+
+export type RecentOutputOptions = Abortable &
+  Optional<{
+    /** The offset to read from: an earlier call's `next`. By default, the start. */
+    since: number;
+    /** How long to wait if there is nothing. By default it does not wait. Running out of time is no error. */
+    timeoutMs: number;
+  }>;
+
+/** Part of what a command has written. */
+export interface RecentOutput {
+  /** `data` as UTF-8. */
+  text: string;
+  data: Buffer;
+  /** How many bytes just before `data` were asked for, but had left the buffer. */
+  dropped: number;
+  /** The offset to read on from. */
+  next: number;
+  /** The command has ended, and nothing comes after `data`. */
+  ended: boolean;
+}
+
+type StartOptions = Abortable & Pick<CommandOptions, "dir" | "env">;
+
+export type SessionOptions = StartOptions &
+  Optional<{
+    /** bash, or a POSIX shell such as dash. By default it is the one that `runCmd` uses. */
+    shell: string;
+  }>;
+
+export type InterpreterOptions = StartOptions &
+  Optional<{
+    /** The program, such as `".venv/bin/python"`; by default, `"python3"`. */
+    python: string;
+  }>;
+
+/** `signal` and `timeoutMs` end the script, and keep the session or the interpreter. */
+export type CodeOptions = Pick<CommandOptions, "signal" | "timeoutMs" | "stdout" | "stderr">;
+export type ScriptOptions = CodeOptions & Pick<RunOptions, "check">;
+
+/** What some Python code did. Its `exitCode` is 1 if it raised an exception. */
+export interface CodeResult extends Result {
+  /** The repr of the last statement's value, unless that is no expression or gives None. */
+  text: string | null;
+  /** The exception. Its name is that of its class, or `"InterpreterEnded"`. */
+  error: { name: string; message: string; traceback: string } | null;
+  /** PNG files: the figures that matplotlib drew, and the last value if that is an image. */
+  images: Buffer[];
+  /** One of those three was cut. */
+  truncated: boolean;
+}
 
 /** Why a command ended. */
 export type Reason = "exit" | "signal" | "timeout" | "canceled" | "limit" | "killed";

@@ -17,6 +17,7 @@ from ._errors import (
     SandboxClosedError,
     SandboxError,
     ServerError,
+    SessionEndedError,
 )
 from ._overrides import ForkOptions
 from ._pool import AsyncPool, Pool
@@ -25,6 +26,8 @@ from ._records import (
     Actor,
     ApplyResult,
     Change,
+    CodeError,
+    CodeResult,
     ConnectRequest,
     Denial,
     Event,
@@ -33,11 +36,13 @@ from ._records import (
     FileInfo,
     FileSummary,
     Metric,
+    RecentOutput,
     Result,
     Summary,
     Syscall,
 )
 from ._sandbox import AsyncSandbox, Sandbox, doctor, metrics
+from ._sessions import AsyncInterpreter, AsyncSession, Interpreter, Session
 from ._streams import AsyncConnection, AsyncReader, AsyncWriter, Connection, Events, Reader, Writer
 
 __all__ = [
@@ -45,15 +50,19 @@ __all__ = [
     "Actor",
     "ApplyResult",
     "AsyncConnection",
+    "AsyncInterpreter",
     "AsyncPool",
     "AsyncProcess",
     "AsyncReader",
     "AsyncSandbox",
+    "AsyncSession",
     "AsyncWriter",
     "Change",
     "ChaosAction",
     "ChaosLog",
     "ChaosPlan",
+    "CodeError",
+    "CodeResult",
     "CommandError",
     "ConflictError",
     "ConnectRequest",
@@ -68,17 +77,21 @@ __all__ = [
     "FileInfo",
     "FileSummary",
     "ForkOptions",
+    "Interpreter",
     "Metric",
     "Pool",
     "Process",
     "ProgramNotFoundError",
     "Reader",
+    "RecentOutput",
     "Result",
     "Sandbox",
     "SandboxClosedError",
     "SandboxConfig",
     "SandboxError",
     "ServerError",
+    "Session",
+    "SessionEndedError",
     "Summary",
     "Syscall",
     "Writer",

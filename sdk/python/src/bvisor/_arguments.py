@@ -6,10 +6,13 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Protocol, TypeAlias
+from typing import Final, Protocol, TypeAlias
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Buffer: TypeAlias = "str | bytes | bytearray | memoryview"
+
+UNLIMITED: Final = -1
+_NEVER = (1 << 53) - 1
 
 
 class Readable(Protocol):
@@ -88,6 +91,11 @@ def amount(name: str, value: object) -> float:
     if not 0 < value < math.inf:
         raise ValueError(f"{name} must be positive and finite, or None for the default, not {value}")
     return value
+
+
+def timeout(value: object) -> float:
+    """Check a command's timeout, which may be UNLIMITED."""
+    return _NEVER if value == UNLIMITED else amount("timeout_ms", value)
 
 
 def terminal(size: object) -> dict[str, int]:

@@ -13,7 +13,7 @@ from . import _chaos
 from ._arguments import Path
 from ._records import ConnectRequest, ExecRequest, Syscall
 
-UNLIMITED: Final = -1
+UNLIMITED: Final = check.UNLIMITED
 """Lifts a limit that is on by default."""
 
 Layer: TypeAlias = Literal["landlock", "namespaces", "cgroups"]

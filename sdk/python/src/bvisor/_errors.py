@@ -24,6 +24,10 @@ class ServerError(SandboxClosedError):
     """The server process is out of reach, and its sandboxes with it. The next sandbox starts a new one."""
 
 
+class SessionEndedError(SandboxError):
+    """A session's shell, or an interpreter, has exited or has been killed or closed."""
+
+
 class ConflictError(SandboxError):
     """`apply` found that the host has changed at `paths` too, and wrote nothing."""
 
@@ -70,6 +74,8 @@ def from_failure(failure: dict[str, Any]) -> Exception:
         number, path = failure.get("errno", 0), failure.get("path")
         kind = _NOT_FOUND.get(failure.get("syscall"), OSError) if number == errno.ENOENT else OSError
         return kind(number, os.strerror(number), path) if path else OSError(number, message)
+    if code == "session_ended":
+        return SessionEndedError(message)
     if code == "conflict":
         return ConflictError(message, failure.get("paths", []))
     return SandboxClosedError(message) if code == "closed" else SandboxError(message)

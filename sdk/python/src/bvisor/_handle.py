@@ -91,12 +91,18 @@ class Handle:
         return {"op": op, "sandbox": self.id, **fields}
 
     def begin(
-        self, header: dict[str, Any], *, input: bool = False, stderr: bool = False, merge: bool = False
+        self,
+        header: dict[str, Any],
+        *,
+        input: bool = False,
+        output: bool = True,
+        stderr: bool = False,
+        merge: bool = False,
     ) -> Steps[Request]:
         """Make a request whose streams the caller will use, and return once it has started."""
         request = self.connection.prepare()
         try:
-            self.connection.submit(request, header | _streams(request, input, True, stderr, merge))
+            self.connection.submit(request, header | _streams(request, input, output, stderr, merge))
             yield from until(request, lambda: request.started or request.done)
             if not request.started:
                 request.result()
@@ -115,3 +121,17 @@ class Handle:
         finally:
             self.closed = True
             self._abandon()  # In case an interrupt came before the request had gone.
+
+
+class Held:
+    """A session or a buffer of output, which the server keeps until it is released or its sandbox is closed."""
+
+    def __init__(self, sandbox: Handle) -> None:
+        connection = sandbox.connection
+        self.sandbox, self.id = sandbox, next(connection.ids)
+        header = self.header("release")
+        # This waits for nothing, and does not refer to self, so a finalizer can call it.
+        self.release: Callable[[], object] = lambda: connection.send(header | {"id": next(connection.ids)})
+
+    def header(self, op: str, **fields: object) -> dict[str, Any]:
+        return self.sandbox.header(op, handle=self.id, **fields)

@@ -12,7 +12,7 @@ from ._chaos import ChaosAction, ChaosLog
 from ._config import SandboxConfig
 from ._connection import connect
 from ._errors import SandboxClosedError, SandboxError
-from ._handle import Handle, call
+from ._handle import Handle, Held, call, when_collected
 from ._hooks import Hooks
 from ._overrides import ForkOptions, overrides
 from ._records import (
@@ -34,6 +34,8 @@ from ._streams import Events, Live
 
 if TYPE_CHECKING:
     import asyncio
+
+_MAX_RECENT = 64 << 20
 
 
 class SandboxBase:
@@ -124,7 +126,7 @@ def _command(
         "run",
         env=check.environment(env),
         dir="" if dir is None else check.text("dir", dir),
-        timeout_ms=check.amount("timeout_ms", timeout_ms),
+        timeout_ms=check.timeout(timeout_ms),
         terminal=None if terminal is None else check.terminal(terminal),
         **program,
     )
@@ -198,14 +200,29 @@ def spawn(
     timeout_ms: float | None = None,
     terminal: tuple[int, int] | None = None,
     merge_stderr: bool = False,
+    keep_recent: int | None = None,
 ) -> Steps[Live]:
-    """Start a script (a str) or a program (a list), with live streams. `terminal` is a pty's (rows, cols)."""
+    """Start a script (a str) or a program (a list), with live streams. `terminal` is a pty's (rows, cols).
+
+    With `keep_recent`, the output goes to a buffer of that many bytes instead, which `recent_output` reads.
+    """
     program = _script(command) if isinstance(command, str) else _argv(command)
     header = _command(self._handle, program, env, dir, timeout_ms, terminal)
+    if keep_recent is not None:
+        return (yield from _spawn_buffered(self._handle, header, keep_recent))
     request = yield from self._handle.begin(header, input=True, stderr=True, merge=merge_stderr)
     if merge_stderr:
         request.stderr.ended = True
     return Live(self._handle, request)
+
+
+def _spawn_buffered(handle: Handle, header: dict[str, Any], size: object) -> Steps[Live]:
+    header["keep_recent"] = check.integer("keep_recent", size, 1, _MAX_RECENT)
+    buffer = Held(handle)
+    when_collected(buffer, buffer.release)
+    request = yield from handle.begin(header | {"handle": buffer.id}, input=True, output=False)
+    request.output.ended = request.stderr.ended = True
+    return Live(handle, request, buffer)
 
 
 def _collect(handle: Handle, op: str, path: object, limit: int | None, **fields: object) -> Steps[bytes]:

@@ -7,7 +7,8 @@ import dataclasses
 
 from . import _arguments as check
 from ._errors import SandboxError
-from ._records import Result, load_result
+from ._handle import call
+from ._records import RecentOutput, Result, load, load_result
 from ._steps import Steps, awaitable, block, blocking, suspend
 from ._streams import AsyncReader, AsyncWriter, Live, Reader, ReaderBase, Writer, WriterBase
 
@@ -34,6 +35,7 @@ class ProcessBase:
 
     def __init__(self, live: Live) -> None:
         self._handle, self._request = live.handle, live.request
+        self._buffer = live.buffer
         self._kept = [Capped(live.handle.max_output, live.handle.keep_end) for _ in range(2)]
 
     @property
@@ -57,6 +59,20 @@ class ProcessBase:
         wire = yield from self._request.exchange(source, out.add, err.add)
         result = load_result(wire, bytes(out.data), bytes(err.data))
         return dataclasses.replace(result, stdout_truncated=out.truncated, stderr_truncated=err.truncated)
+
+    def _recent_output(self, since: int = 0, *, timeout_ms: float | None = None) -> Steps[RecentOutput]:
+        """Return what `keep_recent`'s buffer holds from an offset on: 0 for all of it, or an earlier call's `next`.
+
+        If there is nothing, wait up to `timeout_ms` for more output or the command's end. Running out of time is
+        no error.
+        """
+        if self._buffer is None:
+            raise ValueError("the command was not spawned with keep_recent")
+        offset, wait = check.integer("since", since, 0, (1 << 63) - 1), check.timeout(timeout_ms)
+        header = self._buffer.header("recent_output", since=offset, timeout_ms=wait)
+        parts: list[bytes] = []
+        wire = yield from call(self._handle.connection, header, output=parts.append)
+        return load(RecentOutput, wire, data=b"".join(parts))
 
     def _signal(self, signal: int, *, group: bool = False) -> Steps[None]:
         """Send a signal to the first process, or to its process group."""
@@ -97,6 +113,7 @@ class Process(ProcessBase):
         self.stdout, self.stderr = Reader(live, live.request.output), Reader(live, live.request.stderr)
 
     communicate = blocking(ProcessBase._communicate)
+    recent_output = blocking(ProcessBase._recent_output)
     signal = blocking(ProcessBase._signal)
     kill = blocking(ProcessBase._kill)
     resize = blocking(ProcessBase._resize)
@@ -128,6 +145,7 @@ class AsyncProcess(ProcessBase):
         self.stdout, self.stderr = AsyncReader(live, live.request.output), AsyncReader(live, live.request.stderr)
 
     communicate = awaitable(ProcessBase._communicate)
+    recent_output = awaitable(ProcessBase._recent_output)
     signal = awaitable(ProcessBase._signal)
     kill = awaitable(ProcessBase._kill)
     resize = awaitable(ProcessBase._resize)

@@ -62,6 +62,49 @@ class Result:
 
 
 @dataclass(frozen=True)
+class CodeError:
+    """An exception that Python code raised. `name` is its class's, or "InterpreterEnded"."""
+
+    name: str
+    message: str
+    traceback: str
+
+    def __str__(self) -> str:
+        return self.traceback
+
+
+@dataclass(frozen=True)
+class CodeResult(Result):
+    """What some Python code did. `text` is the repr of its last expression, and `images` are PNG files.
+
+    `truncated` says that one of those, or the error, was cut.
+    """
+
+    text: str | None = None
+    error: CodeError | None = None
+    images: list[bytes] = field(default_factory=list, repr=False)
+    truncated: bool = False
+
+
+@dataclass(frozen=True)
+class RecentOutput:
+    """Part of a command's output. `next` is the offset to read on from, and `ended` says that there is no more.
+
+    `dropped` counts the bytes just before `data` that were asked for, but had left the buffer.
+    """
+
+    data: bytes
+    dropped: int
+    next: int
+    ended: bool
+
+    @property
+    def text(self) -> str:
+        """`data` as UTF-8, with U+FFFD for what is not."""
+        return self.data.decode(errors="replace")
+
+
+@dataclass(frozen=True)
 class FileInfo:
     """A file's metadata. `mode` holds the permission bits, and `target` is a symlink's."""
 

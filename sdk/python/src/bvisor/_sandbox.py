@@ -6,6 +6,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from . import _operations as ops
+from . import _sessions as sessions
 from ._arguments import Data
 from ._config import SandboxConfig
 from ._overrides import ForkOptions
@@ -37,6 +38,10 @@ class Sandbox(ops.SandboxBase):
     bash = blocking(ops.bash)
     run = blocking(ops.run)
     spawn = blocking(then(ops.spawn, Process))
+    session = blocking(then(sessions.session, sessions.Session))
+    interpreter = blocking(then(sessions.interpreter, sessions.Interpreter))
+    run_code = blocking(sessions.run_code)
+    restart_interpreter = blocking(sessions.restart_interpreter)
     read_file = blocking(ops.read_file)
     download = blocking(ops.download)
     write_file = blocking(ops.write_file)
@@ -97,6 +102,10 @@ class AsyncSandbox(ops.SandboxBase):
     bash = awaitable(ops.bash)
     run = awaitable(ops.run)
     spawn = awaitable(then(ops.spawn, AsyncProcess))
+    session = awaitable(then(sessions.session, sessions.AsyncSession))
+    interpreter = awaitable(then(sessions.interpreter, sessions.AsyncInterpreter))
+    run_code = awaitable(sessions.run_code)
+    restart_interpreter = awaitable(sessions.restart_interpreter)
     read_file = awaitable(ops.read_file)
     download = awaitable(ops.download)
     write_file = awaitable(ops.write_file)

@@ -76,9 +76,14 @@ def block(steps: Steps[T], timeout_ms: float = 0) -> T:
         return run.result
 
 
-async def suspend(steps: Steps[T]) -> T:
+async def suspend(steps: Steps[T], timeout_ms: float = 0) -> T:
     import asyncio  # Slow to import, and of no use to most programs.
 
+    if timeout_ms:
+        try:
+            return await asyncio.wait_for(suspend(steps), timeout_ms / 1000)
+        except asyncio.TimeoutError:  # Before Python 3.11, that is no TimeoutError.
+            raise TimeoutError(f"still waiting after {timeout_ms} ms") from None
     loop, bell = asyncio.get_running_loop(), asyncio.Event()
 
     def wake() -> None:

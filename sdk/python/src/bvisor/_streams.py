@@ -7,10 +7,10 @@ import json
 import os
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from . import _arguments as check
-from ._handle import Handle, when_collected
+from ._handle import Handle, Held, when_collected
 from ._records import Event, load, load_actor
 from ._request import Inbound, Request
 from ._steps import Steps, awaitable, block, blocking, suspend, until
@@ -29,8 +29,8 @@ def too_large(path: str | None = None) -> OSError:
 class Live:
     """A request that has started. It keeps its sandbox from being collected."""
 
-    def __init__(self, handle: Handle, request: Request) -> None:
-        self.handle, self.request = handle, request
+    def __init__(self, handle: Handle, request: Request, buffer: Held | None = None) -> None:
+        self.handle, self.request, self.buffer = handle, request, buffer
 
 
 class ReaderBase:
@@ -66,8 +66,6 @@ class ReaderBase:
             yield from until(request, lambda: stream.chunks or ended())
 
     def _read(self, size: int = -1) -> Steps[bytes]:
-        """Return up to `size` bytes as soon as there are any, or with no size, all of them. b"" is the end."""
-
         def everything() -> int:
             if len(self._held) > MAX_READ:
                 raise too_large()
@@ -80,7 +78,6 @@ class ReaderBase:
         return (yield from self._take(everything if size < 0 else lambda: min(size, len(self._held))))
 
     def _readline(self) -> Steps[bytes]:
-        """Return the next line with its newline, or the next 16 MiB of a longer one. b"" is the end."""
         held = self._held
         return (yield from self._take(lambda: held.find(b"\n", 0, MAX_LINE) + 1 or MAX_LINE * (len(held) >= MAX_LINE)))
 
@@ -124,11 +121,36 @@ class WriterBase:
         self._live.request.notify()
 
 
-class Reader(ReaderBase):
-    """Bytes from a guest. Iterating gives lines."""
+class Source(Protocol):
+    def _read(self, size: int = -1) -> Steps[bytes]: ...
+    def _readline(self) -> Steps[bytes]: ...
 
-    read = blocking(ReaderBase._read)
-    readline = blocking(ReaderBase._readline)
+
+class Reads:
+    def read(self: Source, size: int = -1, *, timeout_ms: float | None = None) -> bytes:
+        """Return up to `size` bytes as soon as there are any, or with no size, all of them. b"" is the end.
+
+        After `timeout_ms`, raise TimeoutError. What has arrived stays for the next read.
+        """
+        return block(self._read(size), check.amount("timeout_ms", timeout_ms))
+
+    def readline(self: Source, *, timeout_ms: float | None = None) -> bytes:
+        """Return the next line with its newline, or the next 16 MiB of a longer one. The rest is as in `read`."""
+        return block(self._readline(), check.amount("timeout_ms", timeout_ms))
+
+
+class AsyncReads:
+    async def read(self: Source, size: int = -1, *, timeout_ms: float | None = None) -> bytes:
+        """Reader.read, for asyncio."""
+        return await suspend(self._read(size), check.amount("timeout_ms", timeout_ms))
+
+    async def readline(self: Source, *, timeout_ms: float | None = None) -> bytes:
+        """Reader.readline, for asyncio."""
+        return await suspend(self._readline(), check.amount("timeout_ms", timeout_ms))
+
+
+class Reader(ReaderBase, Reads):
+    """Bytes from a guest. Iterating gives lines."""
 
     def __iter__(self) -> Reader:
         return self
@@ -139,11 +161,8 @@ class Reader(ReaderBase):
         raise StopIteration
 
 
-class AsyncReader(ReaderBase):
+class AsyncReader(ReaderBase, AsyncReads):
     """Reader, for asyncio."""
-
-    read = awaitable(ReaderBase._read)
-    readline = awaitable(ReaderBase._readline)
 
     def __aiter__(self) -> AsyncReader:
         return self
@@ -197,11 +216,9 @@ class ConnectionBase(Subscription):
         self._writer = WriterBase(live)
 
     def _read(self, size: int = -1) -> Steps[bytes]:
-        """Return up to `size` bytes as soon as there are any, or with no size, all of them. b"" is the end."""
         return self._reader._read(size)
 
     def _readline(self) -> Steps[bytes]:
-        """Return the next line with its newline."""
         return self._reader._readline()
 
     def _write(self, data: check.Buffer) -> Steps[int]:
@@ -213,19 +230,15 @@ class ConnectionBase(Subscription):
         self._writer.close()
 
 
-class Connection(ConnectionBase):
+class Connection(ConnectionBase, Reads):
     """A TCP connection to a server in a sandbox. Closing it drops what the guest has not yet received."""
 
-    read = blocking(ConnectionBase._read)
-    readline = blocking(ConnectionBase._readline)
     write = blocking(ConnectionBase._write)
 
 
-class AsyncConnection(ConnectionBase):
+class AsyncConnection(ConnectionBase, AsyncReads):
     """Connection, for asyncio."""
 
-    read = awaitable(ConnectionBase._read)
-    readline = awaitable(ConnectionBase._readline)
     write = awaitable(ConnectionBase._write)
 
 

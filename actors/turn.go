@@ -1,0 +1,70 @@
+package actors
+
+import "slices"
+
+// A command whose first process is a shell or an interpreter does many pieces of work, one after another. Each is a
+// turn, with an outcome of its own. A turn's processes are those that the first process starts during it, and all their
+// descendants, whenever those are born.
+
+func (p *processActor) childTurn() uint64 {
+	if c := p.command; p.process.Pid == c.pid {
+		return c.turn
+	}
+	return p.turn
+}
+
+// BeginTurn starts the next turn. The command's denials, calls and usage count from now.
+func (c *Command) BeginTurn() error {
+	s := c.sandbox
+	return s.do(&s.root.node, func() {
+		c.ask(func() {
+			c.turn++
+			c.calls.report(s.metrics)
+			c.outcome.Denials, c.calls = nil, callCounts{}
+			s.limits.ask(func() { s.limits.monitor.ResetUsage(c.serial) })
+		})
+	})
+}
+
+// Turn returns the denials, calls and usage of the present turn, and whether any of its processes is alive.
+func (c *Command) Turn() (outcome Outcome, alive bool, err error) {
+	s := c.sandbox
+	err = s.do(&s.root.node, func() {
+		c.ask(func() {
+			if c.processes > 0 {
+				c.updateUsage()
+			}
+			outcome, alive = c.outcome, len(c.turnProcesses()) > 0
+			outcome.Denials, outcome.Calls = slices.Clone(outcome.Denials), c.calls.byName()
+		})
+	})
+	return outcome, alive, err
+}
+
+// CountTurn adds the outcome of a turn to the metrics.
+func (c *Command) CountTurn(outcome *Outcome) { c.sandbox.metrics.ended(outcome) }
+
+// StopTurn kills the present turn's processes.
+func (c *Command) StopTurn(cause error) {
+	_ = c.sandbox.do(&c.sandbox.root.node, func() { // if the sandbox has ended, so have they
+		for _, p := range c.turnProcesses() {
+			p.stop(cause)
+		}
+	})
+}
+
+// turnProcesses includes those that have been stopped, until they are dead.
+func (c *Command) turnProcesses() (found []*processActor) {
+	for tid, t := range c.sandbox.threads {
+		if p := t.process; p.command == c && p.turn == c.turn && tid == p.process.Pid && tid != c.pid {
+			found = append(found, p)
+		}
+	}
+	return found
+}
+
+// GuestPID returns the first process's id, as guests know it.
+func (c *Command) GuestPID() (pid int, err error) {
+	err = c.sandbox.do(&c.sandbox.root.node, func() { pid = c.sandbox.env.Threads.GuestID(c.pid) })
+	return pid, err
+}
