@@ -20,6 +20,7 @@ func init() {
 		OpenToWrite: func(s *Sandbox, name string, mode fs.FileMode, appends, parents bool) (io.WriteCloser, error) {
 			return s.openToWrite(name, WriteOptions{Mode: mode, Append: appends, Parents: parents})
 		},
+		Restore:  (*Sandbox).restore,
 		Salvage:  (*Sandbox).salvage,
 		Actor:    newActor,
 		Imported: func(s *Sandbox) *changes.Placement { return s.imported },

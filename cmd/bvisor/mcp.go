@@ -30,10 +30,12 @@ func init() {
 }
 
 func serveMCP(ctx context.Context, sb *bvisor.Sandbox, cfg *bvisor.Config) error {
+	server, finish := mcptools.NewServer(sb, cfg.Timeout, buildVersion())
+	defer finish()
 	done := make(chan error, 1)
 	go func() {
 		transport := mcptools.Transport{In: os.Stdin, Out: changes.Interruptible(ctx, os.Stdout)}
-		done <- mcptools.NewServer(sb, cfg.Timeout, buildVersion()).Run(ctx, transport)
+		done <- server.Run(ctx, transport)
 	}()
 	select {
 	case err := <-done:

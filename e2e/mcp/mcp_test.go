@@ -37,7 +37,7 @@ func TestTools(t *testing.T) {
 	dir := harness.Fixture(t, "echo old >edited; : >secret")
 	session, call := connect(t, dir, "--hide", "secret")
 	listed, err := session.ListTools(harness.Context(t), nil)
-	if err != nil || len(listed.Tools) != 5 {
+	if err != nil || len(listed.Tools) != 15 {
 		t.Fatalf("tools: %v, %v", listed, err)
 	}
 	for _, step := range []struct {

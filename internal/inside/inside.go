@@ -45,3 +45,7 @@ func Imported(sb *bvisor.Sandbox) *changes.Placement { return root.Imported(sb) 
 func Salvage(ctx context.Context, sb *bvisor.Sandbox, w io.Writer, dirs ...string) (changes.Lost, error) {
 	return root.Salvage(sb, ctx, w, dirs...)
 }
+
+// Restore kills a sandbox's guests, and gives it the changes of one of its forks in place of its own. After an
+// error it has its own changes, or none.
+func Restore(ctx context.Context, sb, fork *bvisor.Sandbox) error { return root.Restore(sb, ctx, fork) }

@@ -47,3 +47,13 @@ func wholeRunes(data []byte, n int) int {
 	}
 	return n
 }
+
+// withoutPartialRune drops the start of a character from the end of data.
+func withoutPartialRune(data []byte) []byte {
+	for n := len(data) - 1; n >= max(0, len(data)-utf8.UTFMax); n-- {
+		if utf8.RuneStart(data[n]) && !utf8.FullRune(data[n:]) {
+			return data[:n]
+		}
+	}
+	return data
+}

@@ -11,6 +11,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -25,36 +26,73 @@ type tools struct {
 	sb *bvisor.Sandbox
 	// limit is the user's timeout, which the model can shorten but not lengthen.
 	limit time.Duration
+	// files is held alone by a tool that changes files in several steps, and shared by the other tools for files.
+	files       *sync.RWMutex
+	state       *state
+	jobs        *jobs
+	checkpoints checkpoints
 }
 
 // NewServer returns a server for sb. timeout is the sandbox's own, or zero.
-func NewServer(sb *bvisor.Sandbox, timeout time.Duration, version string) *mcp.Server {
-	server := mcp.NewServer(&mcp.Implementation{Name: "bvisor", Version: version}, &mcp.ServerOptions{
+//
+// Call finish before keeping the sandbox's changes. It waits for any edit or restore, and allows no more.
+func NewServer(sb *bvisor.Sandbox, timeout time.Duration, version string) (server *mcp.Server, finish func()) {
+	server = mcp.NewServer(&mcp.Implementation{Name: "bvisor", Version: version}, &mcp.ServerOptions{
 		Instructions: "These tools act in a sandbox that shows the host's files. What is written stays in the sandbox, " +
 			"and lasts from one call to the next, as do background processes.",
 	})
-	t := tools{sb, timeout}
+	t := tools{sb, timeout, new(sync.RWMutex), newState(), new(jobs), checkpoints{}}
+	shared := t.files.RLocker()
 	cut := fmt.Sprintf(" Output is cut to %d KiB, and says so when it is.", maxText>>10)
 	add(server, "run", false, t.run, "Run a bash script, and return its exit code, standard output and standard error. "+
 		"Each call starts a new shell with no input."+cut)
-	add(server, "read_file", true, t.readFile, "Read a text file."+cut+" Use offset to read on.")
-	add(server, "write_file", false, t.writeFile, "Create or replace a file, and any directories above it.")
-	add(server, "list_files", true, t.listFiles, "List a directory. Directories end in /, and odd names are quoted."+cut)
-	add(server, "show_changes", true, t.showChanges, "List the files that differ from the host's, or show them as a patch or a summary. "+
+	add(server, "read_file", true, holding(shared, t.readFile), "Read a text file."+cut+" Use offset to read on.")
+	add(server, "write_file", false, holding(shared, t.writeFile), "Create or replace a file, and any directories above it.")
+	add(server, "list_files", true, holding(shared, t.listFiles), "List a directory. Directories end in /, and odd names are quoted."+cut)
+	add(server, "show_changes", true, holding(shared, t.showChanges), "List the files that differ from the host's, or show them as a patch or a summary. "+
 		"Set gitignore, or dependencies, caches and build output will bury the real changes. "+
 		"Start with summary, then ask for the diff of the files that matter; narrow either with dirs and exclude."+cut)
-	return server
+	t.addStateTools(server, cut)
+	t.addEditingTools(server)
+	t.addJobTools(server)
+	t.addCheckpointTools(server)
+	return server, t.finish
 }
 
 func add[In any](server *mcp.Server, name string, readOnly bool, run func(context.Context, In) (string, error), description string) {
-	tool := &mcp.Tool{Name: name, Description: description, Annotations: &mcp.ToolAnnotations{ReadOnlyHint: readOnly}}
-	mcp.AddTool(server, tool, func(ctx context.Context, _ *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+	addWithImages(server, name, readOnly, func(ctx context.Context, in In) (string, []mcp.Content, error) {
 		text, err := run(ctx, in)
+		return text, nil, err
+	}, description)
+}
+
+func addWithImages[In any](server *mcp.Server, name string, readOnly bool, run func(context.Context, In) (string, []mcp.Content, error), description string) {
+	tool := &mcp.Tool{Name: name, Description: description, Annotations: &mcp.ToolAnnotations{ReadOnlyHint: readOnly}}
+	mcp.AddTool(server, tool, func(ctx context.Context, request *mcp.CallToolRequest, in In) (*mcp.CallToolResult, any, error) {
+		defer reportProgress(ctx, request)()
+		text, images, err := run(ctx, in)
 		if err != nil {
 			return nil, nil, err
 		}
-		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: strings.ToValidUTF8(text, "\uFFFD")}}}, nil, nil
+		return &mcp.CallToolResult{Content: append([]mcp.Content{&mcp.TextContent{Text: strings.ToValidUTF8(text, "\uFFFD")}}, images...)}, nil, nil
 	})
+}
+
+// holding makes a tool run with a lock held.
+func holding[In any](lock sync.Locker, run func(context.Context, In) (string, error)) func(context.Context, In) (string, error) {
+	return func(ctx context.Context, in In) (string, error) {
+		lock.Lock()
+		defer lock.Unlock()
+		if err := ctx.Err(); err != nil {
+			return "", err
+		}
+		return run(ctx, in)
+	}
+}
+
+// timeout returns the one that the model asked for, or else the default, within the user's limit.
+func (t tools) timeout(ms uint32, otherwise time.Duration) time.Duration {
+	return min(cmp.Or(time.Duration(ms)*time.Millisecond, t.limit, otherwise), cmp.Or(t.limit, bvisor.NoTimeout))
 }
 
 type runInput struct {
@@ -67,13 +105,14 @@ func (t tools) run(ctx context.Context, in runInput) (string, error) {
 	var stdout, stderr excerpt
 	cmd := t.sb.Shell(ctx, in.Command)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = in.Dir, &stdout, &stderr
-	if cmd.Timeout = cmp.Or(time.Duration(in.TimeoutMS)*time.Millisecond, t.limit, defaultTimeout); t.limit > 0 {
-		cmd.Timeout = min(cmd.Timeout, t.limit)
-	}
+	cmd.Timeout = t.timeout(in.TimeoutMS, defaultTimeout)
 	if err := cmd.Run(); cmd.Result == nil || errors.Is(err, bvisor.ErrClosed) {
 		return "", err
 	}
-	res := cmd.Result
+	return describeEnd(cmd.Result) + stdout.section("stdout") + stderr.section("stderr"), nil
+}
+
+func describeEnd(res *bvisor.Result) string {
 	text := fmt.Sprintf("exit code: %d\n", res.ExitCode)
 	if res.Reason != bvisor.Exited {
 		text += fmt.Sprintf("ended by: %s\n", res.Reason)
@@ -87,7 +126,7 @@ func (t tools) run(ctx context.Context, in runInput) (string, error) {
 			text += fmt.Sprintf("denied by the sandbox: %s %.200q (%s)\n", d.Kind, d.Target, d.Rule)
 		}
 	}
-	return text + stdout.section("stdout") + stderr.section("stderr"), nil
+	return text
 }
 
 type readInput struct {

@@ -22,6 +22,7 @@ type Functions[Config, Sandbox, Actor any] struct {
 	OpenToWrite func(s *Sandbox, name string, mode fs.FileMode, appends, parents bool) (io.WriteCloser, error)
 	Actor       func(actors.Info) Actor
 	Imported    func(*Sandbox) *changes.Placement
+	Restore     func(s *Sandbox, ctx context.Context, from *Sandbox) error
 	Salvage     func(*Sandbox, context.Context, io.Writer, ...string) (changes.Lost, error)
 }
 
