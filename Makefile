@@ -12,14 +12,14 @@ VMFLAGS ?=
 # What "bvisor --version" prints.
 VERSION ?= $(shell cat VERSION)
 
-.PHONY: build test test-go test-sdks test-unsupported test-changes test-security test-vm bench bench-jobs soak conformance lint generate settings clean
+.PHONY: build test test-go test-sdks test-unsupported test-changes test-clients test-security test-vm bench bench-jobs soak conformance lint generate settings clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/bvisor ./cmd/bvisor
 
 # The end-to-end tests run the binary that "build" makes.
-test test-changes test-security test-vm bench soak conformance: export BVISOR_TEST_CLI = $(CURDIR)/bin/bvisor
-test test-changes test-security test-vm bench soak conformance: build settings
+test test-changes test-clients test-security test-vm bench soak conformance: export BVISOR_TEST_CLI = $(CURDIR)/bin/bvisor
+test test-changes test-clients test-security test-vm bench soak conformance: build settings
 
 # The SDKs' tests mostly wait, so they run beside Go's.
 test:
@@ -43,6 +43,11 @@ endif
 # With the long tests that "test" runs in one setting only.
 test-changes:
 	BVISOR_TEST_SETTINGS=root,user,container $(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./e2e/changes
+
+# Real clients with a secret. A setting has another home, in which rustup would find no cargo.
+test-clients:
+	PATH="$$(rustc --print sysroot 2>/dev/null)/bin:$$PATH" BVISOR_HEAVY=1 BVISOR_TEST_SETTINGS=$${BVISOR_TEST_SETTINGS:-root,user,container} \
+		$(GO) test -count=1 -timeout 20m -v -run 'QuickClients|SlowClients' $(TESTFLAGS) ./e2e/network
 
 test-security:
 	$(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./e2e/security

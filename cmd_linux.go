@@ -132,7 +132,9 @@ func (c *Cmd) spec() (*actors.Spec, error) {
 		spec.Timeout = c.Timeout
 	}
 	var err error
-	spec.Env, err = mergeEnvironment([]string{"PWD=" + spec.Dir}, s.env, c.Env)
+	secrets := s.tree.Secrets()
+	spec.Env, err = mergeEnvironment([]string{"PWD=" + spec.Dir}, s.env, secrets.Placeholders(), c.Env)
+	secrets.Conceal(spec.Env)
 	spec.SearchPath = lookUpVariable(spec.Env, "PATH")
 	if size := totalLength(spec.Args) + totalLength(spec.Env); size > maxCommandSize {
 		return nil, &StartError{c.Path, syscall.E2BIG}

@@ -63,6 +63,9 @@ type Config struct {
 	// default is /dev/shm if that has 4 GiB free, and otherwise the temporary directory.
 	StoreDir string
 
+	// Secrets are keys that guests can use in HTTP requests, but never see.
+	Secrets []Secret
+
 	Network Network
 	Limits  Limits
 

@@ -104,7 +104,11 @@ func (c *Config) choosePaths(o *actors.Options) (err error) {
 }
 
 func (n *Network) policy() (*policy.Policy, error) {
-	return policy.New(string(n.Mode), n.Allow, n.Deny)
+	rules, err := policy.New(string(n.Mode), n.Allow, n.Deny)
+	if err != nil {
+		return nil, err
+	}
+	return rules.WithHTTP(n.AllowHTTP, n.DenyHTTP)
 }
 
 func (n *Network) apply(options *actors.Options) error {

@@ -10,6 +10,6 @@ type ForkOptions struct {
 	Limits Limits
 	// Network may have Mode, Allow, Deny and Ports. If Mode or Allow is set, the two replace the parent's
 	// two. Deny is added to the parent's, so it never opens anything. Ports, unless it is nil, replaces
-	// the parent's mappings.
+	// the parent's mappings. It may also have AllowHTTP, which replaces the parent's, and DenyHTTP, which is added.
 	Network Network
 }

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/bvisor/bvisor/actors"
+	"github.com/bvisor/bvisor/internal/network/egress"
 )
 
 func (f *ForkOptions) apply(o *actors.Options) (err error) {
@@ -25,7 +26,13 @@ func (f *ForkOptions) apply(o *actors.Options) (err error) {
 	if o.Network.Policy, err = o.Network.Policy.Override(string(n.Mode), n.Allow, n.Deny); err != nil {
 		return err
 	}
-	n.Mode, n.Allow, n.Deny, n.Ports = "", nil, nil, nil
+	if o.Network.Policy, err = o.Network.Policy.OverrideHTTP(n.AllowHTTP, n.DenyHTTP); err != nil {
+		return err
+	}
+	if o.Network.Policy.HasHTTPRules() && o.Network.Egress.Authority == nil {
+		return egress.ErrNoAuthority
+	}
+	n.Mode, n.Allow, n.Deny, n.Ports, n.AllowHTTP, n.DenyHTTP = "", nil, nil, nil, nil, nil
 	for _, rest := range reflect.ValueOf(n).Fields() {
 		if !rest.IsZero() && (rest.Kind() != reflect.Slice || rest.Len() > 0) {
 			return errors.New("a fork can change only the network's mode, allow and deny rules, and ports; leave the rest empty")

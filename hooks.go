@@ -24,6 +24,11 @@ type Hooks struct {
 	Exec func(ctx context.Context, request ExecRequest) error
 	// Connect is asked likewise before each connect, and before the network rules are.
 	Connect func(ctx context.Context, request ConnectRequest) error
+	// Request is asked about each HTTP request that the rules allow, to a host that a secret or an HTTP
+	// rule names. An error gives the guest a 403 with the error's text, and is listed among the denials.
+	Request func(ctx context.Context, request HTTPRequest) error
+	// Response is given the status of each request to such a host, refused or not, before the guest is.
+	Response func(HTTPResponse)
 }
 
 // ExecRequest is a program that a guest is about to run.
@@ -41,6 +46,22 @@ type ConnectRequest struct {
 	PID int // as guests know it
 	// Network is "ip", with an Address such as "192.0.2.1:443"; "unix", with a path or "@name"; or "other".
 	Network, Address string
+}
+
+// HTTPRequest is a request that a guest is about to make.
+type HTTPRequest struct {
+	Method string
+	Scheme string // "http" or "https"
+	Host   string // a name in lower case, or an address
+	Port   uint16
+	// Path is percent-decoded, and has no query. It is the guest's own text.
+	Path string
+}
+
+// HTTPResponse is the outcome of a request.
+type HTTPResponse struct {
+	HTTPRequest
+	Status int
 }
 
 // Syscall is a call that reached the supervisor.

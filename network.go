@@ -13,6 +13,10 @@ const (
 	NoNetwork NetworkMode = "none"
 )
 
+// ProxyFromEnvironment, as Network.Proxy, stands for the caller's HTTPS_PROXY, HTTP_PROXY and ALL_PROXY.
+// Where none is set, connections are direct.
+const ProxyFromEnvironment = "env"
+
 // Network says what guests can reach. The zero value allows outbound TCP and DNS, but not to the
 // host's loopback, its own addresses, or link-local and cloud metadata addresses. Nothing can
 // connect in.
@@ -27,6 +31,17 @@ type Network struct {
 	Ports []string
 	// DNS lists the servers that queries go to, as "ADDRESS[:PORT]". The default is the host's.
 	DNS []string
+
+	// AllowHTTP and DenyHTTP hold rules for requests, each "[METHOD] HOST[:PORT][/PATH]", as in
+	// "GET,HEAD example.com/docs/*". A host with an allow rule accepts only the requests that match one,
+	// and DenyHTTP beats AllowHTTP. They open no destination: the rules above still decide that.
+	AllowHTTP, DenyHTTP []string
+	// InstallCA gives the sandbox its CA although it has no secret or HTTP rule yet. Without a CA,
+	// SetSecrets and SetNetwork cannot add one.
+	InstallCA bool
+	// Proxy is an HTTP proxy through which outbound connections go: a URL, or ProxyFromEnvironment.
+	// The caller's NO_PROXY applies to both. Guests see neither the proxy nor its password.
+	Proxy string
 }
 
 // Port is a port of the host that leads into a sandbox.

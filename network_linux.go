@@ -7,8 +7,8 @@ import (
 	"net/netip"
 )
 
-// SetNetwork replaces the sandbox's Mode, Allow and Deny. Ports and DNS are fixed at New, and must
-// be empty. After a bad rule, nothing has changed.
+// SetNetwork replaces the sandbox's Mode, Allow, Deny, AllowHTTP and DenyHTTP. The other fields are
+// fixed at New, and must be empty. After a bad rule, nothing has changed.
 //
 // Open connections that the new rules refuse are reset before it returns. Where the kernel will not
 // let the supervisor do that, as in a default Docker container, the processes that hold them are
@@ -16,6 +16,9 @@ import (
 func (s *Sandbox) SetNetwork(ctx context.Context, rules Network) error {
 	if len(rules.Ports)+len(rules.DNS) > 0 {
 		return errors.New("a sandbox's Ports and DNS cannot change; leave them empty")
+	}
+	if rules.Proxy != "" || rules.InstallCA {
+		return errors.New("a sandbox's Proxy and InstallCA cannot change; leave them empty")
 	}
 	policy, err := rules.policy()
 	if err != nil {

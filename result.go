@@ -43,7 +43,7 @@ type Result struct {
 
 // Denial is something that the sandbox refused. Its Target is the guest's own text.
 type Denial struct {
-	Kind   string // "path", "network", "syscall" or "exec"
+	Kind   string // "path", "network", "syscall", "exec", "http" or "proxy"
 	Target string
 	Rule   string
 	Count  int

@@ -67,6 +67,9 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	if s.env, err = baseEnvironment(&config, id, toolchain); err != nil {
 		return nil, err
 	}
+	if s.env, err = config.prepareEgress(options, s.env); err != nil {
+		return nil, err
+	}
 	options.Policy.GuestHome = lookUpVariable(s.env, "HOME")
 	expiry, err := config.prepareExpiryExport()
 	if err != nil {
@@ -76,7 +79,7 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 		expiry.close()
 		return nil, err
 	}
-	s.tree.Warnings = slices.Concat(s.tree.Warnings, withheld)
+	s.tree.Warnings = slices.Concat(s.tree.Warnings, withheld, egressWarnings(&options.Network))
 	for _, warning := range s.tree.Warnings {
 		options.Log.Warn().Str("sandbox", options.ID).Msg(warning.Message)
 	}

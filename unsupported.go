@@ -237,7 +237,7 @@ func (s *Sandbox) WriteFileWith(name string, data []byte, options WriteOptions) 
 //
 // No data is copied until one of them writes to a file, except that of files which are open for
 // writing at this moment. The fork has limits and a lifetime of its own, the present network
-// rules, and a free host port for each mapped one. Shared paths stay shared.
+// rules and secrets, and a free host port for each mapped one. Shared paths stay shared.
 func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) { return nil, platform.ErrUnsupported }
 
 // ForkWith is Fork for a sandbox with other limits, network rules or variables.
@@ -310,8 +310,8 @@ func (s *Sandbox) RestartInterpreter(ctx context.Context) error { return platfor
 // [fs.ReadDirFS], [fs.ReadFileFS] and [fs.ReadLinkFS].
 func (s *Sandbox) FS() fs.FS { return *new(fs.FS) }
 
-// SetNetwork replaces the sandbox's Mode, Allow and Deny. Ports and DNS are fixed at New, and must
-// be empty. After a bad rule, nothing has changed.
+// SetNetwork replaces the sandbox's Mode, Allow, Deny, AllowHTTP and DenyHTTP. The other fields are
+// fixed at New, and must be empty. After a bad rule, nothing has changed.
 //
 // Open connections that the new rules refuse are reset before it returns. Where the kernel will not
 // let the supervisor do that, as in a default Docker container, the processes that hold them are
@@ -419,6 +419,16 @@ func (s *Sandbox) Warnings() (warnings []Warning) { return nil }
 // called again. Its error, a go-multierror, holds whatever went wrong, including a failure that
 // had already ended the sandbox. If the export for Config.ExportOnExpiry has begun, it waits for that first.
 func (s *Sandbox) Close() error { return platform.ErrUnsupported }
+
+// SetSecrets replaces the sandbox's secrets, so one that is left out is revoked. After a bad one,
+// nothing has changed. The sandbox must have started with a secret, an HTTP rule or Network.InstallCA.
+//
+// A name keeps its placeholder, so running programs use a new value from their next request. Requests
+// in progress that used a revoked secret are ended, as are WebSockets that used an old value. Forks
+// keep their own secrets.
+func (s *Sandbox) SetSecrets(ctx context.Context, secrets []Secret) error {
+	return platform.ErrUnsupported
+}
 
 // ErrSessionEnded is wrapped by the error from using a Session or an Interpreter that has exited, or has been
 // killed or closed.

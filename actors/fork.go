@@ -32,6 +32,7 @@ func (s *Sandbox) fork(ctx context.Context, callerWrites func() bool, adjust fun
 	defer options.snapshot.Close()
 	options.StoreDir = filepath.Dir(s.storePath)
 	options.Network.Policy, options.Network.Ports = s.network.stack.Policy(), nil
+	options.Network.Egress.Secrets = s.Secrets()
 	for _, m := range s.Mappings() { // the same host ports are taken
 		options.Network.Ports = append(options.Network.Ports, fmt.Sprintf("%v:%d", netip.AddrPortFrom(m.Host.Addr(), 0), m.Guest))
 	}

@@ -3,6 +3,7 @@ package actors
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/bvisor/bvisor/internal/hostproc"
 	"github.com/bvisor/bvisor/internal/init/wire"
 	"github.com/bvisor/bvisor/internal/network"
+	"github.com/bvisor/bvisor/internal/network/egress"
 	"github.com/bvisor/bvisor/internal/network/policy"
 	"github.com/bvisor/bvisor/syscalls"
 )
@@ -33,7 +35,9 @@ type networkActor struct {
 // prepare checks the options, and adds to what init is asked for.
 func (n *networkActor) prepare(options *Options, setup *wire.Setup) (err error) {
 	setup.UDPSocket = true
-	n.stack, err = network.New(options.Network)
+	settings := options.Network
+	n.guardHooks(&settings.Egress)
+	n.stack, err = network.New(settings)
 	return err
 }
 
@@ -56,7 +60,11 @@ func (n *networkActor) start(store int) error {
 
 // files returns the files that tell guests about their network, by path.
 func (n *networkActor) files() map[string][]byte {
-	return map[string][]byte{"/etc/resolv.conf": n.stack.ResolvConf(), "/etc/hosts": network.Hosts(n.sandbox.env.Hostname)}
+	files := map[string][]byte{"/etc/resolv.conf": n.stack.ResolvConf(), "/etc/hosts": network.Hosts(n.sandbox.env.Hostname)}
+	if authority := n.authority(); authority != nil {
+		maps.Copy(files, authority.Files)
+	}
+	return files
 }
 
 func (n *networkActor) receive(message any) {
@@ -131,7 +139,13 @@ func familyOf(pid int) (threads, children []int) {
 // SetNetworkPolicy changes the rules, and ends the connections that they refuse.
 func (s *Sandbox) SetNetworkPolicy(ctx context.Context, rules *policy.Policy) error {
 	n := &s.network
+	if rules.HasHTTPRules() && n.authority() == nil {
+		return egress.ErrNoAuthority
+	}
 	n.stack.SetPolicy(rules)
+	if err := n.reviewGateway(ctx); err != nil {
+		return err
+	}
 	deadline := time.Now().Add(revokeTimeout)
 	for pause := time.Millisecond; ; pause *= 2 {
 		var left int

@@ -1,6 +1,8 @@
 package syscalls
 
 import (
+	"cmp"
+
 	"encoding/binary"
 
 	"golang.org/x/sys/unix"
@@ -28,10 +30,10 @@ func (c socketCaller) Replace(fd, with int, closeOnExec bool) unix.Errno {
 func (c socketCaller) Reporter() func(network.Denial) {
 	call, record, mail, command := c.Call, c.record, c.Mail, c.Thread.Process.Command
 	return func(d network.Denial) {
-		if record != nil && call.record == record && !call.answered {
+		if d.Kind == "" && record != nil && call.record == record && !call.answered {
 			record.Rule = d.Rule
 		}
-		mail.Deny(command, "network", d.Target, d.Rule)
+		mail.Deny(command, cmp.Or(d.Kind, "network"), d.Target, d.Rule)
 	}
 }
 

@@ -17,11 +17,13 @@ func init() {
 		flags.StringArrayVar(&network.Deny, "deny-net", nil, "refuse `RULE`, whatever else allows it")
 		flags.StringArrayVarP(&network.Ports, "publish", "p", nil, "map a port, as `[ADDRESS:]HOST:GUEST`; host port 0 picks a free one")
 		flags.StringArrayVar(&network.DNS, "dns", nil, "send DNS queries to `ADDRESS[:PORT]`, not to the host's servers")
+		readSecrets := defineHTTPFlags(flags, &network)
 		completeWith(flags, "net", string(bvisor.Outbound), string(bvisor.NoNetwork))
 		return hooks{
-			configure: func(cfg *bvisor.Config) error {
+			configure: func(cfg *bvisor.Config) (err error) {
 				cfg.Network = network
-				return nil
+				cfg.Secrets, err = readSecrets()
+				return err
 			},
 			started: func(_ context.Context, sb *bvisor.Sandbox) error {
 				for _, port := range sb.Ports() {

@@ -32,10 +32,18 @@ const maxExplained = 10
 // explainDenials says what the sandbox refused a command, since the program's own message
 // speaks only of a missing file or an unreachable host.
 func explainDenials(res *bvisor.Result, network bvisor.Network) {
-	denials := res.Denials
-	if res.ExitCode == 0 { // programs probe for files and calls all the time, but seldom for hosts
-		denials = slices.DeleteFunc(slices.Clone(denials), func(d bvisor.Denial) bool { return d.Kind != "network" })
+	var denials, unreached []bvisor.Denial
+	for _, d := range res.Denials {
+		switch {
+		case res.ExitCode == 0 && d.Kind != "network" && d.Kind != "http":
+			// Programs probe for files and calls all the time, but seldom for hosts.
+		case d.Kind == "proxy":
+			unreached = append(unreached, d)
+		default:
+			denials = append(denials, d)
+		}
 	}
+	defer explainProxy(unreached)
 	for i, d := range denials {
 		if i == maxExplained {
 			notef("and %d more were denied; --trace=denied shows them all", len(denials)-i)
@@ -58,6 +66,8 @@ func remedy(d bvisor.Denial, network bvisor.Network) string {
 		return "allow it with --expose " + shellWord(d.Target)
 	case d.Kind == "network":
 		return networkRemedy(d, network)
+	case d.Kind == "http":
+		return httpRemedy(d)
 	}
 	return "no flag allows it"
 }

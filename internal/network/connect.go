@@ -13,7 +13,7 @@ import (
 )
 
 // A tcpConnector implements connect for TCP. It chooses where a connection really goes: to the
-// resolver, to a listener of the sandbox, or out.
+// resolver, to a listener of the sandbox, to the gateway, or out.
 type tcpConnector struct {
 	bg        *background
 	handles   *handles
@@ -21,6 +21,7 @@ type tcpConnector struct {
 	ports     *portTable
 	attempts  *attempts
 	outbound  *outbound
+	relay     *relay
 	resolver  *dns.Resolver
 	newSocket func(family, kind, protocol int) (*Loan, unix.Errno)
 }
@@ -46,8 +47,12 @@ func (c *tcpConnector) connect(g Guest, fd int, k *socket, raw []byte) Result {
 		if errno != 0 {
 			return Result{Errno: errno}
 		}
+		to = netip.AddrPortFrom(policy.Canonical(to.Addr()), to.Port())
+		if to != dns.Address && !c.relay.knowsHosts() && (!isGuestAddress(to.Addr()) || c.ports.listenerAt(to) == nil) {
+			return Result{Retry: func() Result { return c.connect(g, fd, k, raw) }}
+		}
 		blocking := isBlocking(k.fd)
-		if errno := c.begin(g, k, netip.AddrPortFrom(policy.Canonical(to.Addr()), to.Port())); errno != 0 {
+		if errno := c.begin(g, k, to); errno != 0 {
 			return Result{Errno: errno}
 		}
 		if !blocking {
@@ -95,7 +100,8 @@ func (c *tcpConnector) begin(g Guest, k *socket, to netip.AddrPort) unix.Errno {
 		return unix.ENETUNREACH
 	}
 	if to == dns.Address {
-		return c.beginQuery(k, to, g.Reporter())
+		report := c.bg.relay(g.Reporter())
+		return c.beginServed(k, to, func(conn net.Conn) { c.resolver.ServeStream(c.bg.ctx, conn, report) })
 	}
 	if isGuestAddress(to.Addr()) {
 		if listener := c.ports.listenerAt(to); listener != nil {
@@ -109,10 +115,10 @@ func (c *tcpConnector) begin(g Guest, k *socket, to netip.AddrPort) unix.Errno {
 		}
 	}
 	r, errno := c.outbound.check(to, g.Reporter())
-	switch {
-	case errno == 0:
-		return c.attempts.dial(k, to, to, &attempt{target: -1}, r)
-	case !to.Addr().IsLoopback():
+	if errno == 0 {
+		return c.beginOutbound(k, r)
+	}
+	if c.relay.hintIfProxy(to, g.Reporter()); !to.Addr().IsLoopback() {
 		return errno
 	}
 	return c.beginRefused(k, to)
@@ -174,8 +180,8 @@ func (c *tcpConnector) beginRefused(k *socket, to netip.AddrPort) unix.Errno {
 	return c.attempts.dial(k, to, realAddress(target), &attempt{target: target}, nil)
 }
 
-// beginQuery connects to the resolver, through a listener made for this one connection.
-func (c *tcpConnector) beginQuery(k *socket, to netip.AddrPort, report func(Denial)) unix.Errno {
+// beginServed connects to a worker that runs serve, through a listener made for this one connection.
+func (c *tcpConnector) beginServed(k *socket, to netip.AddrPort, serve func(net.Conn)) unix.Errno {
 	fd, errno := c.ports.openReal()
 	if errno != 0 {
 		return errno
@@ -194,7 +200,7 @@ func (c *tcpConnector) beginQuery(k *socket, to netip.AddrPort, report func(Deni
 		at.target = -1 // the worker owns it now, and it counts as a handle until the worker ends
 		c.bg.workers.Go(func() {
 			if conn := acceptFrom(fd, at.source); conn != nil {
-				c.resolver.ServeStream(c.bg.ctx, conn, c.bg.relay(report))
+				serve(conn)
 			}
 			c.bg.post(func() { c.handles.add(-1) })
 		})

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/network/dns"
+	"github.com/bvisor/bvisor/internal/network/egress"
 	"github.com/bvisor/bvisor/internal/network/policy"
 )
 
@@ -18,12 +19,10 @@ type route struct {
 	report func(Denial)
 }
 
+func (r *route) destination() policy.Destination { return policy.Destination{To: r.to, Names: r.names} }
+
 func (r *route) denial(refused policy.Refusal) Denial {
-	if len(r.names) == 0 {
-		return Denial{Target: r.to.String(), Rule: refused.Reason}
-	}
-	name := r.names[0]
-	return Denial{Target: r.to.String() + " (" + name[:len(name)-1] + ")", Rule: refused.Reason}
+	return Denial{Target: r.destination().String(), Rule: refused.Reason}
 }
 
 // outbound applies the policy to the connections that leave the sandbox.
@@ -68,12 +67,16 @@ func (o *outbound) revoke() (left int) {
 			continue
 		}
 		names := slices.Concat(r.names, o.resolver.NamesOf(r.to.Addr()))
-		refused := o.policy.Load().CheckConnect(r.to, names, isHostAddress)
-		if refused.Errno == 0 {
-			continue
+		rules := o.policy.Load()
+		denial := r.denial(rules.CheckConnect(r.to, names, isHostAddress))
+		if denial.Rule == "" {
+			if !rules.ControlsHTTP(policy.Destination{To: r.to, Names: names}) {
+				continue
+			}
+			denial.Kind, denial.Rule = policy.KindHTTP, egress.ReasonUnchecked
 		}
 		if r.report != nil {
-			r.report(r.denial(refused))
+			r.report(denial)
 			r.report = nil
 		}
 		if k.fd >= 0 {

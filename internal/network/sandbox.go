@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/fdbudget"
+	"github.com/bvisor/bvisor/internal/network/egress"
 	"github.com/bvisor/bvisor/internal/network/policy"
 )
 
@@ -68,6 +69,7 @@ type Settings struct {
 	Policy *policy.Policy
 	Ports  []string
 	DNS    []string
+	Egress egress.Settings
 }
 
 // Host is what the sandbox's layers and store provide.

@@ -1,6 +1,6 @@
 // Package network gives a sandbox its sockets: outbound TCP, a private loopback, unix sockets,
-// mapped ports and a list of interfaces. Beneath it, package policy decides what may leave, and
-// package dns resolves names.
+// mapped ports and a list of interfaces. Beneath it, package policy decides what may leave,
+// package dns resolves names, and package egress intercepts HTTP and speaks to the caller's proxy.
 //
 // Guests hold real sockets and move data natively, but never run bind, listen, connect or accept.
 // A Stack makes each socket and keeps a descriptor of it, called its handle. It makes those calls
@@ -32,6 +32,7 @@ type Stack struct {
 	ports    portTable
 	attempts attempts
 	outbound outbound
+	relay    relay
 	tcp      tcpConnector
 	acceptor acceptor
 	inbound  inbound
@@ -50,6 +51,7 @@ func New(settings Settings) (*Stack, error) {
 	}
 	s.connectParts()
 	s.SetPolicy(settings.Policy)
+	s.relay.configure(settings.Egress)
 	if err := s.inbound.openPorts(settings.Ports); err != nil {
 		s.Close()
 		return nil, err
@@ -71,9 +73,10 @@ func (s *Stack) connectParts() {
 	s.ports = portTable{handles: handles, sweeper: sweeper, queues: queues, realAddr: randomLoopback(), byPort: map[uint16][]*socket{}}
 	attempts.bg, attempts.handles, attempts.poller, attempts.sockets, attempts.queues, attempts.ports = bg, handles, poller, sockets, queues, ports
 	s.outbound = outbound{bg: bg, handles: handles, poller: poller, sockets: sockets, sweeper: sweeper, attempts: attempts, resolver: s.resolver}
+	s.relay = relay{bg: bg, outbound: &s.outbound, resolver: s.resolver}
 	s.tcp = tcpConnector{
 		bg: bg, handles: handles, queues: queues, ports: ports, attempts: attempts, outbound: &s.outbound, resolver: s.resolver,
-		newSocket: s.Socket,
+		relay: &s.relay, newSocket: s.Socket,
 	}
 	s.inbound = inbound{bg: bg, handles: handles, poller: poller, sockets: sockets, sweeper: sweeper, queues: queues, ports: ports, attempts: attempts, tcp: &s.tcp}
 	s.unix = unixSockets{bg: bg, handles: handles, sockets: sockets, sweeper: sweeper, queues: queues, names: map[any]*socket{}}
@@ -107,6 +110,9 @@ func (s *Stack) Close() {
 	s.poller.close()
 	s.handles.watchdog.stop()
 	s.bg.workers.Wait()
+	if s.relay.gateway != nil {
+		s.relay.gateway.Wait()
+	}
 }
 
 // detach removes a socket from every part that refers to it.

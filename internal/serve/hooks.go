@@ -26,6 +26,14 @@ func (s *server) addHook(h *bvisor.Hooks, name string, sandbox uint64) error {
 		h.Connect = func(ctx context.Context, c bvisor.ConnectRequest) error {
 			return ask(ctx, map[string]any{"pid": c.PID, "network": c.Network, "address": text(c.Address)})
 		}
+	case "request":
+		h.Request = func(ctx context.Context, r bvisor.HTTPRequest) error { return ask(ctx, describeRequest(r)) }
+	case "response":
+		h.Response = func(r bvisor.HTTPResponse) {
+			response := describeRequest(r.HTTPRequest)
+			response["status"] = r.Status
+			_ = ask(s.ctx, response) // the request is past refusing
+		}
 	case "trace":
 		h.Trace = func(call bvisor.Syscall) {
 			var line bytes.Buffer
@@ -34,7 +42,7 @@ func (s *server) addHook(h *bvisor.Hooks, name string, sandbox uint64) error {
 			_ = s.ask(s.ctx, sandbox, name, line.Bytes()) // the call has been answered already
 		}
 	default:
-		return fmt.Errorf("unknown hook %q; the hooks are exec, connect and trace", name)
+		return fmt.Errorf("unknown hook %q; the hooks are exec, connect, request, response and trace", name)
 	}
 	return nil
 }

@@ -50,7 +50,8 @@ type fields struct {
 	Gitignore  bool                `json:"gitignore"`
 	Exclude    []text              `json:"exclude"`
 	OnConflict bvisor.ConflictMode `json:"on_conflict"`
-	Network    bvisor.Network      `json:"network"`
+	Network    network             `json:"network"`
+	Secrets    []secret            `json:"secrets"`
 	Port       uint16              `json:"port"`
 	Actor      string              `json:"actor"`
 }
@@ -129,7 +130,8 @@ var operations = map[string]operation{
 	"summary":       {run: summary},
 	"export":        {run: plain(export), output: true},
 	"apply":         {run: apply},
-	"set_network":   {run: plain(func(r *request) error { return r.sb.SetNetwork(r.ctx, r.Network) })},
+	"set_network":   {run: plain(func(r *request) error { return r.sb.SetNetwork(r.ctx, r.Network.settings()) })},
+	"set_secrets":   {run: plain(func(r *request) error { return r.sb.SetSecrets(r.ctx, asSecrets(r.Secrets)) })},
 	"dial":          {run: plain(dial), input: true, output: true},
 	"publish":       {run: publishPort},
 	"wait_for_port": {run: plain(waitForPort)},

@@ -36,7 +36,8 @@ type config struct {
 	Without    []bvisor.Layer `json:"without"`
 	Require    []bvisor.Layer `json:"require"`
 	StoreDir   text           `json:"store_dir"`
-	Network    bvisor.Network `json:"network"`
+	Network    network        `json:"network"`
+	Secrets    []secret       `json:"secrets"`
 	Limits     bvisor.Limits  `json:"limits"`
 	Hooks      []string       `json:"hooks"`
 
@@ -57,8 +58,8 @@ func (r *request) config(owner uint64) (bvisor.Config, error) {
 		Dir: string(c.Dir), Env: asStrings(c.Env), InheritEnv: c.InheritEnv,
 		Timeout: c.TimeoutMS.duration(), Lifetime: c.LifetimeMS.duration(), MaxOutput: c.MaxOutput,
 		Hide: asStrings(c.Hide), Expose: asStrings(c.Expose), Share: asStrings(c.Share), Strict: c.Strict, User: c.User,
-		Without: c.Without, Require: c.Require, StoreDir: string(c.StoreDir), Network: c.Network, Limits: c.Limits,
-		ImportDir: string(c.ImportDir), ExportOnExpiry: string(c.ExportOnExpiry),
+		Without: c.Without, Require: c.Require, StoreDir: string(c.StoreDir), Network: c.Network.settings(), Limits: c.Limits,
+		ImportDir: string(c.ImportDir), ExportOnExpiry: string(c.ExportOnExpiry), Secrets: asSecrets(c.Secrets),
 		ID: c.ID, MakeDir: c.MakeDir, KeepOutput: c.KeepOutput,
 	}
 	if c.Metrics {
@@ -92,7 +93,7 @@ func create(r *request) (any, error) {
 
 func fork(r *request) (any, error) {
 	c := &r.Config
-	options := bvisor.ForkOptions{ID: c.ID, Env: asStrings(c.Env), Limits: c.Limits, Network: c.Network}
+	options := bvisor.ForkOptions{ID: c.ID, Env: asStrings(c.Env), Limits: c.Limits, Network: c.Network.settings()}
 	return r.host(nil, func() (*bvisor.Sandbox, error) { return r.sb.ForkWith(r.ctx, options) })
 }
 

@@ -5,7 +5,6 @@ package dns
 
 import (
 	"context"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -32,11 +31,17 @@ var (
 type Resolver struct {
 	// Descriptors counts the connections to name servers. It may be replaced before the first query.
 	Descriptors *fdbudget.Share
+	// These may be set before the first query. Watched reports whether a name's addresses must not be
+	// forgotten, and Proxied whether a proxy would carry connections to it. Unresolved is told of each
+	// outside name that has no address.
+	Watched, Proxied func(name string) bool
+	Unresolved       func(name string, report func(policy.Denial))
 
-	policy func() *policy.Policy
-	config func() *hostConfig
-	names  learntNames
-	slots  chan struct{} // holds a value for each query that is being answered
+	policy         func() *policy.Policy
+	config         func() *hostConfig
+	names, watched learntNames
+	standIns       standIns
+	slots          chan struct{} // holds a value for each query that is being answered
 }
 
 // New returns a resolver that forwards to servers, given as ADDRESS[:PORT], or else to the host's.
@@ -53,10 +58,6 @@ func New(servers []string, current func() *policy.Policy) (*Resolver, error) {
 		slots:       make(chan struct{}, maxQueries),
 	}, nil
 }
-
-// NamesOf returns the names that have resolved to a canonical address, the latest first. The
-// caller must not change the slice.
-func (r *Resolver) NamesOf(a netip.Addr) []string { return r.names.lookup(a) }
 
 // A lookup is the work of answering one query.
 type lookup struct {
@@ -102,6 +103,9 @@ func (r *Resolver) answer(ctx context.Context, query *dns.Msg, report func(polic
 func (l *lookup) resolve(name string) result {
 	if entries := l.listed(name); entries != nil && !slices.ContainsFunc(entries, func(e hostEntry) bool { return !e.addr.IsLoopback() }) {
 		// Inside the sandbox this is a name for its own loopback, to which no rule applies.
+		for _, e := range entries {
+			l.rememberIfWatched(e.addr, name) // but a rule for localhost may lead on to the host's
+		}
 		return result{answer: addressRecords(name, l.kind, entries)}
 	}
 	if why := l.rules.CheckQuery(name); why != "" {
@@ -121,7 +125,7 @@ func (l *lookup) listed(name string) []hostEntry {
 // fetch returns the records of a name that may be looked up, unless it leads to a denied name. It
 // remembers the addresses under every name that led to them, including the short ones given.
 func (l *lookup) fetch(name string, short ...string) result {
-	found, entries := l.records(name, l.kind), l.listed(name)
+	found, entries := l.recordsBehindProxy(name), l.listed(name)
 	aliases := aliasesOf(name, found.answer)
 	if len(aliases) > maxAliases {
 		return failure // the rest of the chain has not been checked
@@ -137,7 +141,7 @@ func (l *lookup) fetch(name string, short ...string) result {
 		}
 	}
 	for _, e := range entries {
-		l.names.add(policy.Canonical(e.addr), e.canonical)
+		l.remember(policy.Canonical(e.addr), e.canonical)
 	}
 	l.learn(slices.Concat(short, aliases), found.answer)
 	return found
@@ -196,16 +200,9 @@ func aliasesOf(name string, records []dns.RR) []string {
 
 func (r *Resolver) learn(aliases []string, records []dns.RR) {
 	for _, record := range records {
-		var ip net.IP
-		switch record := record.(type) {
-		case *dns.A:
-			ip = record.A
-		case *dns.AAAA:
-			ip = record.AAAA
-		}
-		if a, ok := netip.AddrFromSlice(ip); ok && slices.Contains(aliases, dns.CanonicalName(record.Header().Name)) {
+		if a, ok := addressOf(record); ok && slices.Contains(aliases, dns.CanonicalName(record.Header().Name)) {
 			for _, alias := range slices.Backward(aliases) {
-				r.names.add(policy.Canonical(a), alias)
+				r.remember(a, alias)
 			}
 		}
 	}

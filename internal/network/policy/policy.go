@@ -1,5 +1,5 @@
 // Package policy decides what may leave a sandbox, from a mode, allow and deny rules, and a list of
-// guarded addresses.
+// guarded addresses. It also has the rules for HTTP requests.
 //
 //	p, err := policy.New("", []string{"*.example.com:443"}, nil)
 //	refusal := p.CheckConnect(address, namesOfAddress, isHost)
@@ -25,10 +25,20 @@ type Policy struct {
 	allow, deny []rule
 	// search has the domains that libc appends to a name, in lower case and with the final dot.
 	search []string
+	http   []httpRule
 }
 
 // A Denial is a refusal, as a command's result reports it.
-type Denial struct{ Target, Rule string }
+type Denial struct {
+	Kind         string // empty for a connection or a query that the network's rules refuse
+	Target, Rule string
+}
+
+// The other kinds of denial.
+const (
+	KindHTTP  = "http"
+	KindProxy = "proxy"
+)
 
 // A Refusal says why a connection is refused, and which error the guest gets. The zero value
 // allows the connection.
@@ -76,6 +86,11 @@ func (p *Policy) WithSearch(domains []string) *Policy {
 	with := *p
 	with.search = domains
 	return &with
+}
+
+// DeniesAddresses reports whether a deny rule gives an address or a range.
+func (p *Policy) DeniesAddresses() bool {
+	return slices.ContainsFunc(p.deny, func(r rule) bool { return r.prefixes != nil })
 }
 
 // withShortNames returns the names, and what is left of each without a search domain.

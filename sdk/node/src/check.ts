@@ -34,6 +34,17 @@ export const path = where<string>(
   "a non-empty string without null bytes",
   (v) => typeof v === "string" && v !== "" && !v.includes("\0"),
 );
+/** Keeps a check's error from quoting the value, which may be or hold a secret. */
+export function unquoted<T>(check: Check<T>): Check<T> {
+  return (value, name) => {
+    try {
+      return check(value, name);
+    } catch (error) {
+      throw badArgument((error as Error).message.replace(/; got .*/s, ""));
+    }
+  };
+}
+
 export const flag = where<boolean>("true or false", (v) => typeof v === "boolean");
 export const callback = where<unknown>("a function", (v) => typeof v === "function");
 export const signal = where<AbortSignal>("an AbortSignal", (v) => isObject(v) && "aborted" in v);

@@ -12,11 +12,28 @@ const UNLIMITED = -1;
 
 const strings = check.list(check.path);
 const layers = check.list(check.oneOf("landlock", "namespaces", "cgroups"));
-const ruleFields = { mode: check.oneOf("outbound", "none"), allow: strings, deny: strings };
+const ruleFields = {
+  mode: check.oneOf("outbound", "none"),
+  allow: strings,
+  deny: strings,
+  allowHttp: strings,
+  denyHttp: strings,
+};
 const portFields = check.options({ guest: check.integer(1, 65535), port: check.integer(0, 65535), host: check.path });
 
+/** Gives the fields of more than one word their names in the protocol. */
+function network(fields: check.Check<Record<string, unknown>>): check.Check<object> {
+  return (value, name) => {
+    const { allowHttp, denyHttp, installCa, ...alike } = fields(value, name);
+    return { ...alike, allow_http: allowHttp, deny_http: denyHttp, install_ca: installCa };
+  };
+}
+
+const secretFields = check.options({ name: check.path, value: check.path, hosts: strings, headers: strings, query: strings });
+export const secretList: check.Check<object[]> = check.unquoted(check.list(secretFields));
+
 /** They cannot be left out, since the defaults open the network. */
-export const networkRules: check.Check<object> = (value, name) => check.options(ruleFields)(value ?? null, name);
+export const networkRules: check.Check<object> = (value, name) => network(check.options(ruleFields))(value ?? null, name);
 
 export const mapping: check.Check<string> = (value, name) => {
   if (typeof value === "string") return value;
@@ -48,14 +65,29 @@ const sandboxOptions = check.options({
   without: layers,
   require: layers,
   storeDir: check.path,
-  network: check.options({ ...ruleFields, ports: check.list(mapping), dns: strings }),
+  network: network(
+    check.options({
+      ...ruleFields,
+      ports: check.list(mapping),
+      dns: strings,
+      installCa: check.flag,
+      proxy: check.unquoted(check.path),
+    }),
+  ),
+  secrets: secretList,
   limits: check.options({
     memory: orInfinity(check.size, 0),
     disk: orInfinity(check.size, UNLIMITED),
     pids: orInfinity(check.integer(0, 2 ** 31 - 1), UNLIMITED),
     cpus: orInfinity(check.amount, 0),
   }),
-  hooks: check.options({ exec: check.callback, connect: check.callback, trace: check.callback }),
+  hooks: check.options({
+    exec: check.callback,
+    connect: check.callback,
+    request: check.callback,
+    response: check.callback,
+    trace: check.callback,
+  }),
   metrics: check.flag,
   chaos: chaosPlan,
   import: check.data,
@@ -67,7 +99,7 @@ const sandboxOptions = check.options({
 export const forkOptions = check.options({
   id: check.path,
   env: check.environment,
-  network: check.options({ ...ruleFields, ports: check.list(mapping) }),
+  network: network(check.options({ ...ruleFields, ports: check.list(mapping) })),
   limits: check.options({
     memory: orInfinity(check.size, UNLIMITED),
     disk: orInfinity(check.size, UNLIMITED),

@@ -1,6 +1,6 @@
 import { inspect } from "node:util";
 import { asError } from "./errors.js";
-import type { ConnectRequest, ExecRequest, Hooks, Syscall } from "./types.js";
+import type { ConnectRequest, ExecRequest, Hooks, HttpRequest, HttpResponse, Syscall } from "./types.js";
 
 const MAX_REFUSAL = 1000;
 
@@ -34,6 +34,11 @@ export class HookTable {
           return refusal(await hooks?.exec?.(question as ExecRequest));
         case "connect":
           return refusal(await hooks?.connect?.(question as ConnectRequest));
+        case "request":
+          return refusal(await hooks?.request?.(question as HttpRequest));
+        case "response":
+          await hooks?.response?.(question as HttpResponse);
+          return "";
         case "trace": {
           const { time, duration_ns, ...rest } = question as WireSyscall;
           await hooks?.trace?.({ ...rest, time: new Date(time), durationMs: duration_ns / 1e6 });
@@ -44,7 +49,7 @@ export class HookTable {
       }
     } catch (thrown) {
       const error = asError(thrown);
-      if (name === "trace") process.emitWarning(error); // it has no denial to show up in
+      if (name === "trace" || name === "response") process.emitWarning(error); // it has no denial to show up in
       return refusal(error.message);
     }
   }

@@ -4,7 +4,7 @@ import { actorOf, eventsOf, type WireActor } from "./actors.js";
 import { Call } from "./call.js";
 import * as check from "./check.js";
 import { argv as checkArgv, script as checkScript, Command, Process } from "./command.js";
-import { forkOptions, hostPath, mapping, networkRules, parseOptions } from "./config.js";
+import { forkOptions, hostPath, mapping, networkRules, parseOptions, secretList } from "./config.js";
 import { attempt, ignore, quiet, SandboxError } from "./errors.js";
 import { Sink } from "./input.js";
 import { Collector, Source } from "./output.js";
@@ -296,6 +296,11 @@ export class Sandbox implements AsyncDisposable {
       const network = networkRules(rules, "rules");
       return this.#ask("set_network", { ...abortable(options, "options"), network });
     });
+  }
+
+  /** Replaces the secrets, so that one which is left out is revoked. */
+  setSecrets(secrets: readonly types.Secret[], options?: types.Abortable): Promise<void> {
+    return attempt(() => this.#ask("set_secrets", { ...abortable(options, "options"), secrets: secretList(secrets, "secrets") }));
   }
 
   /** Connects to a TCP server in the sandbox, with no port of the host, whatever the rules. */

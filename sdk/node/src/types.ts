@@ -54,6 +54,8 @@ export type SandboxOptions = Optional<{
   require: readonly Layer[];
   /** The directory in which changed files are kept. */
   storeDir: string;
+  /** Keys that guests can use in HTTP requests, but never see. */
+  secrets: readonly Secret[];
   network: Network;
   limits: Limits;
   hooks: Hooks;
@@ -76,6 +78,10 @@ export type NetworkRules = Optional<{
   allow: readonly string[];
   /** Rules that beat `allow`. */
   deny: readonly string[];
+  /** Rules such as `"GET example.com/docs/*"`. A host that has one accepts only the requests that match. */
+  allowHttp: readonly string[];
+  /** Rules that beat `allowHttp`. */
+  denyHttp: readonly string[];
 }>;
 
 export type Network = NetworkRules &
@@ -84,6 +90,10 @@ export type Network = NetworkRules &
     ports: readonly PortMapping[];
     /** The servers that queries go to, as `"ADDRESS[:PORT]"`; by default, the host's. */
     dns: readonly string[];
+    /** Gives the sandbox its CA although it has no secret or HTTP rule yet, so that they can be added later. */
+    installCa: boolean;
+    /** The URL of an HTTP proxy for outbound connections, or `"env"` for HTTPS_PROXY and HTTP_PROXY. */
+    proxy: string;
   }>;
 
 /** A TCP port to map, as an object or as `"[ADDRESS:]HOST:GUEST"`. The default is a free port of 127.0.0.1. */
@@ -98,8 +108,8 @@ export type ForkOptions = Abortable &
     env: Environment;
     /** Each replaces the parent's. */
     limits: Limits;
-    /** If `mode` or `allow` is set, the two replace the parent's two. `deny` is added to the parent's, and `ports` replaces its. */
-    network: Pick<Network, "mode" | "allow" | "deny" | "ports">;
+    /** If `mode` or `allow` is set, the two replace the parent's two. `deny` and `denyHttp` are added, and the others replace. */
+    network: Pick<Network, "mode" | "allow" | "deny" | "ports" | "allowHttp" | "denyHttp">;
   }>;
 
 export type PoolOptions = {
@@ -111,6 +121,18 @@ export type PoolOptions = {
   /** Bounds only the filling. */
   signal: AbortSignal;
 }>;
+
+/** The guests' variable `name` holds a placeholder, which becomes `value` in their requests to `hosts`. */
+export interface Secret {
+  name: string;
+  value: string;
+  /** Each `"HOST[:PORT]"`. The value goes only over verified TLS, unless the host is written with `http://`. */
+  hosts: readonly string[];
+  /** With `query`, where the placeholder is replaced; by default, in Authorization and the usual key headers. */
+  headers?: readonly string[] | undefined;
+  /** Names of query parameters. */
+  query?: readonly string[] | undefined;
+}
 
 /** An address and port of the host that lead to the port `guest` in a sandbox. */
 export interface Port {
@@ -140,6 +162,10 @@ export type Hooks = Optional<{
   exec: (request: ExecRequest) => Verdict | PromiseLike<Verdict>;
   /** Is asked before each connection, and before the network's rules are. */
   connect: (request: ConnectRequest) => Verdict | PromiseLike<Verdict>;
+  /** Is asked before each request to a host that a secret or an HTTP rule names. */
+  request: (request: HttpRequest) => Verdict | PromiseLike<Verdict>;
+  /** Is given the status of each such request. */
+  response: (response: HttpResponse) => unknown;
   /** Is given each intercepted call once it has been answered. */
   trace: (call: Syscall) => unknown;
 }>;
@@ -157,6 +183,19 @@ export interface ConnectRequest {
   pid: number;
   network: "ip" | "unix" | "other";
   address: string;
+}
+
+export interface HttpRequest {
+  method: string;
+  scheme: "http" | "https";
+  host: string;
+  port: number;
+  /** The guest's own text, percent-decoded and without the query. */
+  path: string;
+}
+
+export interface HttpResponse extends HttpRequest {
+  status: number;
 }
 
 export interface Syscall {
@@ -297,7 +336,7 @@ export interface Result extends Exit {
 }
 
 export interface Denial {
-  kind: "path" | "network" | "syscall" | "exec";
+  kind: "path" | "network" | "syscall" | "exec" | "http" | "proxy";
   /** The guest's own text. */
   target: string;
   rule: string;

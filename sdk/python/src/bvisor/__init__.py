@@ -35,6 +35,8 @@ from ._records import (
     Feature,
     FileInfo,
     FileSummary,
+    HTTPRequest,
+    HTTPResponse,
     Metric,
     RecentOutput,
     Result,
@@ -42,6 +44,7 @@ from ._records import (
     Syscall,
 )
 from ._sandbox import AsyncSandbox, Sandbox, doctor, metrics
+from ._secret import Secret
 from ._sessions import AsyncInterpreter, AsyncSession, Interpreter, Session
 from ._streams import AsyncConnection, AsyncReader, AsyncWriter, Connection, Events, Reader, Writer
 
@@ -77,6 +80,8 @@ __all__ = [
     "FileInfo",
     "FileSummary",
     "ForkOptions",
+    "HTTPRequest",
+    "HTTPResponse",
     "Interpreter",
     "Metric",
     "Pool",
@@ -89,6 +94,7 @@ __all__ = [
     "SandboxClosedError",
     "SandboxConfig",
     "SandboxError",
+    "Secret",
     "ServerError",
     "Session",
     "SessionEndedError",

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Literal, TypeAlias
 
 from . import _arguments as check
-from . import _chaos
+from . import _chaos, _secret
 from ._arguments import Path
-from ._records import ConnectRequest, ExecRequest, Syscall
+from ._records import ConnectRequest, ExecRequest, HTTPRequest, HTTPResponse, Syscall
+from ._secret import Secret
 
 UNLIMITED: Final = check.UNLIMITED
 """Lifts a limit that is on by default."""
@@ -80,6 +81,17 @@ class SandboxConfig:
     dns: Sequence[str] = ()
     """Name servers, as "ADDRESS[:PORT]"; by default, the host's."""
 
+    secrets: Sequence[Secret] = ()
+    """Keys that guests can use in HTTP requests, but never see."""
+    allow_http: Sequence[str] = ()
+    """Rules such as "GET example.com/docs/*". A host that has one accepts only the requests that match."""
+    deny_http: Sequence[str] = ()
+    """Rules that beat allow_http."""
+    install_ca: bool = False
+    """Give the sandbox its CA although it has no secret or HTTP rule yet, so that they can be added later."""
+    proxy: str | None = field(default=None, repr=False)
+    """The URL of an HTTP proxy for outbound connections, or "env" for HTTPS_PROXY and HTTP_PROXY."""
+
     memory_limit_mb: float | None = None
     """In MiB. At the limit the largest process is killed."""
     disk_limit_mb: float | None = None
@@ -93,6 +105,10 @@ class SandboxConfig:
     """Asked before each program runs. None or True allows it; False, a reason or an exception refuses."""
     on_connect: Callable[[ConnectRequest], Verdict | Awaitable[Verdict]] | None = None
     """Asked likewise before each connect."""
+    on_request: Callable[[HTTPRequest], Verdict | Awaitable[Verdict]] | None = None
+    """Asked likewise before each request to a host that a secret or an HTTP rule names."""
+    on_response: Callable[[HTTPResponse], object] | None = None
+    """Given the status of each such request."""
     on_trace: Callable[[Syscall], object] | None = None
     """Given each intercepted call."""
     metrics: bool = False
@@ -104,6 +120,9 @@ class SandboxConfig:
         # An iterator would be empty at its second use, and a rule silently lost.
         for name in ("hide", "expose", "share", "without", "require", "network_allow", "network_deny", "dns"):
             object.__setattr__(self, name, tuple(check.texts(name, getattr(self, name))))
+        for name in ("allow_http", "deny_http"):
+            object.__setattr__(self, name, tuple(check.texts(name, getattr(self, name))))
+        object.__setattr__(self, "secrets", _secret.checked(self.secrets))
         _settings(self)
 
 
@@ -120,7 +139,7 @@ def encode(config: SandboxConfig) -> dict[str, Any]:
 
 def hooks(config: SandboxConfig) -> dict[str, Callable[[Any], object]]:
     found = {}
-    for name in ("exec", "connect", "trace"):
+    for name in ("exec", "connect", "request", "response", "trace"):
         if (hook := getattr(config, f"on_{name}")) is not None:
             if not callable(hook):
                 raise check.wrong_type(f"on_{name}", "a function", hook)
@@ -161,7 +180,12 @@ def _settings(c: SandboxConfig) -> dict[str, Any]:
             "deny": c.network_deny,
             "ports": _ports(c.port_mappings),
             "dns": c.dns,
+            "allow_http": c.allow_http,
+            "deny_http": c.deny_http,
+            "install_ca": check.flag("install_ca", c.install_ca),
+            "proxy": "" if c.proxy is None else check.text("proxy", c.proxy),
         },
+        "secrets": _secret.encode(c.secrets),
         "limits": {
             "memory": _limit("memory_limit_mb", c.memory_limit_mb, _MIB),
             "disk": _limit("disk_limit_mb", c.disk_limit_mb, _MIB),

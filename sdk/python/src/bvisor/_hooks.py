@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from ._records import ConnectRequest, ExecRequest, Syscall, load
+from ._records import ConnectRequest, ExecRequest, HTTPRequest, HTTPResponse, Syscall, load
 from ._request import Send
 
 if TYPE_CHECKING:
@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 
 MAX_RUNNING = 1024
 _MAX_REASON = 1024
-_QUESTIONS: dict[str, type[object]] = {"exec": ExecRequest, "connect": ConnectRequest, "trace": Syscall}
+_QUESTIONS: dict[str, type[object]] = {
+    "exec": ExecRequest,
+    "connect": ConnectRequest,
+    "request": HTTPRequest,
+    "response": HTTPResponse,
+    "trace": Syscall,
+}
 
 
 class Hooks:
@@ -55,7 +61,7 @@ class Hooks:
         verdict = self._functions[hook](load(_QUESTIONS[hook], json.loads(payload.decode(errors="replace"))))
         if isinstance(verdict, Awaitable):
             verdict = self._await(verdict)
-        if verdict is None or verdict is True or hook == "trace":
+        if verdict is None or verdict is True or hook in ("response", "trace"):
             return ""
         if verdict is False or isinstance(verdict, str):
             return verdict or f"refused by on_{hook}"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _arguments as check
-from . import _config, _streams
+from . import _config, _secret, _streams
 from ._arguments import Data, Path, Writable
 from ._chaos import ChaosAction, ChaosLog
 from ._config import SandboxConfig
@@ -376,12 +376,24 @@ def apply(
 
 
 def set_network(
-    self: SandboxBase, *, outbound: bool | None = None, allow: Sequence[str] = (), deny: Sequence[str] = ()
+    self: SandboxBase,
+    *,
+    outbound: bool | None = None,
+    allow: Sequence[str] = (),
+    deny: Sequence[str] = (),
+    allow_http: Sequence[str] = (),
+    deny_http: Sequence[str] = (),
 ) -> Steps[None]:
-    """Replace the network rules, and reset the connections that the new ones refuse."""
+    """Replace the network and HTTP rules, and reset the connections that the new ones refuse."""
     mode = _config.network_mode("outbound", outbound)
     rules = {"mode": mode, "allow": check.texts("allow", allow), "deny": check.texts("deny", deny)}
+    rules |= {"allow_http": check.texts("allow_http", allow_http), "deny_http": check.texts("deny_http", deny_http)}
     yield from self._handle.call("set_network", network=rules)
+
+
+def set_secrets(self: SandboxBase, secrets: Sequence[_secret.Secret]) -> Steps[None]:
+    """Replace the secrets, so that one which is left out is revoked."""
+    yield from self._handle.call("set_secrets", secrets=_secret.encode(secrets))
 
 
 def dial(self: SandboxBase, port: int) -> Steps[Live]:

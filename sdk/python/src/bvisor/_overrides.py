@@ -24,6 +24,10 @@ class ForkOptions:
     """If either this or network_outbound is set, the two replace the parent's two."""
     network_deny: Sequence[str] = ()
     """Added to the parent's."""
+    allow_http: Sequence[str] = ()
+    """Replaces the parent's."""
+    deny_http: Sequence[str] = ()
+    """Added to the parent's."""
     port_mappings: Mapping[int, int | str] | None = None
     """Replaces the parent's."""
 
@@ -33,7 +37,7 @@ class ForkOptions:
     cpu_limit: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("network_allow", "network_deny"):
+        for name in ("network_allow", "network_deny", "allow_http", "deny_http"):
             object.__setattr__(self, name, tuple(check.texts(name, getattr(self, name))))
         overrides(self)
 
@@ -44,7 +48,7 @@ def overrides(options: object) -> dict[str, Any]:
         raise check.wrong_type("options", "a ForkOptions", options)
     given = {f.name: value for f in fields(options) if (value := getattr(options, f.name)) is not None}
     wire = _config._settings(_config.SandboxConfig(**given))
-    network = {name: wire["network"][name] for name in ("mode", "allow", "deny")}
+    network = {name: wire["network"][name] for name in ("mode", "allow", "deny", "allow_http", "deny_http")}
     if options.port_mappings is not None:
         network["ports"] = wire["network"]["ports"]
     if options.cpu_limit == _config.UNLIMITED:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 class Denial:
     """Something that the sandbox refused. `target` is the guest's own text."""
 
-    kind: Literal["path", "network", "syscall", "exec"]
+    kind: Literal["path", "network", "syscall", "exec", "http", "proxy"]
     target: str
     rule: str
     count: int
@@ -241,6 +241,24 @@ class ConnectRequest:
     pid: int
     network: Literal["ip", "unix", "other"]
     address: str = ""
+
+
+@dataclass(frozen=True)
+class HTTPRequest:
+    """A request that a guest is about to make. `path` is its own text, percent-decoded and without the query."""
+
+    method: str
+    scheme: Literal["http", "https"]
+    host: str
+    port: int
+    path: str
+
+
+@dataclass(frozen=True)
+class HTTPResponse(HTTPRequest):
+    """The outcome of a request."""
+
+    status: int
 
 
 @dataclass(frozen=True)
