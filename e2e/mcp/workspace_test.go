@@ -101,7 +101,9 @@ func TestCodeAndImages(t *testing.T) {
 func TestViewAndEdit(t *testing.T) {
 	_, call := connect(t, harness.Fixture(t, `printf 'one\ntwo\naaa\ntwo' >text; chmod 750 text; ln -s text link; printf 'a\r\nb\r\n' >dos; : >empty
 		printf '\0\1' >binary; seq 10000 >long; { printf 'é%.0s' {1..50000}; printf '\nnext\n'; } >wide`))
-	edit := func(path, from, to string) arguments { return arguments{"path": path, "old_text": from, "new_text": to} }
+	edit := func(path, from, to string) arguments {
+		return arguments{"path": path, "old_text": from, "new_text": to}
+	}
 	play(t, call, []step{
 		{"view_file", arguments{"path": "text"}, "1\tone\n2\ttwo\n3\taaa\n4\ttwo\n"},
 		{"view_file", arguments{"path": "long", "start_line": 9998, "end_line": 9999}, "9998\t9998\n9999\t9999\n"},

@@ -7,10 +7,10 @@ import (
 	"github.com/bvisor/bvisor"
 )
 
-// A script in a session and in a fresh shell, by turns. One that leaves a job costs the next its new pipes.
+// A script in a session and in a fresh shell, by turns. One that leaves a job also pays for new pipes.
 func BenchmarkSessionCommand(b *testing.B) {
 	for _, c := range []struct{ name, script string }{
-		{"builtin", "echo hello"}, {"program", "/bin/true"}, {"pipeline", "seq 1000 | sort -r | wc -l"}, {"job", "sleep 0.1 &"},
+		{"builtin", "echo hello"}, {"program", "/bin/true"}, {"pipeline", "seq 1000 | sort -r | wc -l"}, {"job", "sleep 0.1 >/dev/null 2>&1 &"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			sh := newShell(b, bvisor.Config{}, "")

@@ -136,6 +136,12 @@ func TestTheShellsStartStaysOutOfResults(t *testing.T) {
 	}
 }
 
+func TestDescriptorsLast(t *testing.T) {
+	sh := newShell(t, bvisor.Config{}, "")
+	sh.expect("exec 9>a 20>b {named}>c", "0||")
+	sh.expect("echo 1 >&9; echo 2 >&20; echo 3 >&$named; cat a b c", "0|1\n2\n3\n|")
+}
+
 func TestErrexitEndsOnlyTheScript(t *testing.T) {
 	sh := newShell(t, bvisor.Config{}, "")
 	sh.expect("kept=yes; set -euo pipefail; echo a; (exit 3); echo b", "3|a\n|")

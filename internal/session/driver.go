@@ -152,10 +152,14 @@ func (d *driver) cleanUp(requests, replies *os.File) {
 }
 
 func (d *driver) retireOutlets() {
-	for _, outlet := range d.outlets {
+	d.retire(d.outlets)
+	d.outlets = nil
+}
+
+func (d *driver) retire(outlets []*stdio.Outlet) {
+	for _, outlet := range outlets {
 		outlet.Retire(d.sandbox.Drains)
 	}
-	d.outlets = nil
 }
 
 func (d *driver) kill(cause error) {

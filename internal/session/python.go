@@ -92,9 +92,7 @@ func (o *Outcome) Value() (v Value) {
 		return failed("InterpreterError", "the interpreter's reply could not be read")
 	}
 	v = sent.Value
-	for _, image := range slices.DeleteFunc(sent.Images[:], notPNG) {
-		v.Images = append(v.Images, image)
-	}
+	v.Images = append(v.Images, slices.DeleteFunc(sent.Images[:], notPNG)...)
 	return v
 }
 

@@ -25,7 +25,7 @@ const (
 	pingsPerSignal = 5
 )
 
-var errStuck = fmt.Errorf("it did not answer for %v", patience)
+var errStuck = errors.New("it did not answer, and was killed")
 
 // ended is a context that has ended.
 var ended = func() context.Context {
@@ -37,7 +37,7 @@ var ended = func() context.Context {
 func (d *driver) run(ctx context.Context, r Request) (*Outcome, error) {
 	d.working.Lock()
 	defer d.working.Unlock()
-	if err := cmp.Or(d.err(), d.connect(), ctx.Err()); err != nil {
+	if err := cmp.Or(d.connect(ctx), d.err(), ctx.Err()); err != nil {
 		return nil, err
 	}
 	if err := d.command.BeginTurn(); err != nil {
@@ -60,6 +60,12 @@ func (d *driver) run(ctx context.Context, r Request) (*Outcome, error) {
 	for _, outlet := range used {
 		outlet.End(lingering)
 	}
+	var old []*stdio.Outlet
+	if lingering || d.signalled {
+		// Once the driver has let go of the old pipes, they end at once unless a job writes to them.
+		old, d.outlets = d.outlets, nil
+		_ = d.connect(ctx) // if this fails, the next script tries again
+	}
 	if outcome.Cause != nil { // a writer that blocks must not hold up a script that was killed
 		ctx = ended
 	}
@@ -67,7 +73,7 @@ func (d *driver) run(ctx context.Context, r Request) (*Outcome, error) {
 	for _, outlet := range used {
 		err = cmp.Or(err, outlet.Wait(ctx))
 	}
-	if lingering || d.signalled || err != nil {
+	if d.retire(old); err != nil {
 		d.retireOutlets()
 	}
 	return outcome, err
@@ -162,9 +168,12 @@ func (d *driver) pingUntilIdle(id uint64, prod func()) (reply, error) {
 
 // connect gives the driver new pipes for output, if it needs them. A running guest cannot be handed a descriptor.
 // So a holder is started with the pipes, and the driver opens them through /proc.
-func (d *driver) connect() error {
+func (d *driver) connect(ctx context.Context) error {
 	if d.outlets != nil {
 		return nil
+	}
+	if err := cmp.Or(d.err(), ctx.Err()); err != nil {
+		return err
 	}
 	keepOpen, input, err := stdio.Pipe(true)
 	files := [3]*os.File{input}
@@ -176,7 +185,7 @@ func (d *driver) connect() error {
 		}
 	}
 	if err == nil {
-		err = d.attach(files)
+		err = d.attach(ctx, files)
 	}
 	for _, outlet := range d.outlets { // the holder may have warned of a bad locale, for one
 		outlet.Begin(io.Discard)
@@ -185,14 +194,12 @@ func (d *driver) connect() error {
 	}
 	if err != nil {
 		d.retireOutlets()
-		return cmp.Or(d.err(), fmt.Errorf("cannot give the session pipes for its output: %w", err))
+		return cmp.Or(d.err(), ctx.Err(), fmt.Errorf("cannot give the session pipes for its output: %w", err))
 	}
 	return nil
 }
 
-func (d *driver) attach(files [3]*os.File) error {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), startTimeout, errStuck)
-	defer cancel()
+func (d *driver) attach(ctx context.Context, files [3]*os.File) error {
 	holder, err := d.sandbox.Start(ctx, d.holder, nil, "/", files)
 	if err != nil {
 		return err
@@ -209,7 +216,10 @@ func (d *driver) attach(files [3]*os.File) error {
 	}
 	var answer reply
 	if err == nil {
-		answer, err = d.ask(ctx, func(id uint64) string { return d.language.attach(id, pid) })
+		// The holder's pid must stay its own until the driver has answered, even if ctx ends.
+		asking, cancel := context.WithTimeoutCause(context.Background(), startTimeout, errStuck)
+		defer cancel()
+		answer, err = d.ask(asking, func(id uint64) string { return d.language.attach(id, pid) })
 	}
 	switch {
 	case errors.Is(err, errStuck):
