@@ -347,3 +347,67 @@ print("ECONNRESET" in answers([hold(b"/held") if i < 9 else create_connection(to
 		return !bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("network/egress")) && descriptors() <= before+pipes
 	})
 }
+
+func TestResponsesArriveAsSent(t *testing.T) {
+	harness.InOneSetting(t)
+	s := newSite(t)
+	data := strings.Repeat("sk-7f3a9c/real+valu", 20000)
+	check(t, os.WriteFile(s.dir+"/data", []byte(data), 0o644))
+	s.Handle("/data", http.FileServer(http.Dir(s.dir)))
+	s.HandleFunc("/cut", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "part")
+		w.(http.Flusher).Flush()
+		panic(http.ErrAbortHandler)
+	})
+	sb := harness.New(t, s.config("api.test"))
+	for _, version := range []string{"--http1.1", "--http2"} {
+		// The server answers the POSTs without reading them.
+		s.expect(t, sb, strings.ReplaceAll(`get V $API/data | cmp - data; get V -r 3-8 $API/data; echo
+get V -I $API/data | grep -ic 'length: 380000'; get V -d x "$API/[1-50]" | grep -c ok; get V -d @data $API/a $API/b
+get V $API/cut >/dev/null 2>&1 || echo failed`, "V", version), "7f3a9c 1 50 ok ok failed")
+	}
+}
+
+func TestSecretIsInNoGuestsMemory(t *testing.T) {
+	if harness.Setting() != harness.Root {
+		t.Skip("reading a guest's memory takes root")
+	}
+	s := newSite(t)
+	s.HandleFunc("/echo", echo)
+	cfg := s.config("api.test")
+	cfg.InheritEnv, cfg.Environ = true, append(cfg.Environ, "KEY="+value)
+	sb := harness.New(t, cfg)
+	start(t, sb, webPython(t, s, `
+status, body = request(secure(PORT), "/echo", "Connection: close")
+kept = body.read()
+print(b"200 OK" in kept); input()`)).expect("True")
+	tree, err := sb.Tree()
+	check(t, err)
+	var memory []byte
+	for queue := []bvisor.Actor{tree}; len(queue) > 0; queue = append(queue[1:], queue[0].Children...) {
+		if queue[0].Kind == bvisor.ProcessActor {
+			memory = append(memory, writableMemory(t, queue[0].HostPID)...)
+		}
+	}
+	if !bytes.Contains(memory, []byte("Bearer bvisor_placeholder_KEY_")) {
+		t.Error("the search does not find the placeholder")
+	}
+	lacks(t, "the memory", string(memory), value)
+}
+
+func writableMemory(t *testing.T, pid int) (all []byte) {
+	maps, err := os.ReadFile(fmt.Sprint("/proc/", pid, "/maps"))
+	check(t, err)
+	file, err := os.Open(fmt.Sprint("/proc/", pid, "/mem"))
+	check(t, err)
+	defer file.Close()
+	for line := range strings.Lines(string(maps)) {
+		var from, to int64
+		if _, err := fmt.Sscanf(line, "%x-%x rw", &from, &to); err == nil {
+			region, err := io.ReadAll(io.NewSectionReader(file, from, to-from))
+			check(t, err)
+			all = append(all, region...)
+		}
+	}
+	return all
+}
