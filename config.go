@@ -56,6 +56,8 @@ type Config struct {
 	// User is who the guests run as: a name, a uid or "uid:gid". Only root can choose.
 	User string
 
+	// Engine chooses what serves the sandbox's files. The default is PortableEngine.
+	Engine Engine
 	// Without turns layers off, and Require makes New fail where they cannot be had. Otherwise
 	// each is used wherever it works.
 	Without, Require []Layer

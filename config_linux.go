@@ -30,7 +30,7 @@ func (c *Config) options() (*actors.Options, error) {
 	if o.ID, err = chooseID(c.ID); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(*actors.Options) error{c.checkAmounts, c.chooseLayers, c.choosePaths, c.Network.apply, c.Limits.apply, c.Hooks.apply} {
+	for _, step := range []func(*actors.Options) error{c.checkAmounts, c.chooseEngine, c.chooseLayers, c.choosePaths, c.Network.apply, c.Limits.apply, c.Hooks.apply} {
 		if err := step(o); err != nil {
 			return nil, err
 		}

@@ -217,5 +217,8 @@ func (f *File) Close() error {
 	if f.writes {
 		defer f.sandbox.writers.Add(-1)
 	}
+	if f.data.Closed() { // by the engine, at a Reset or an Apply
+		return nil
+	}
 	return f.named("close", f.data.Close())
 }

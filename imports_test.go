@@ -16,8 +16,9 @@ const module = "github.com/bvisor/bvisor"
 // tiers is the direction of imports, as docs/architecture.md draws it. A package reaches only those
 // of later tiers, also by way of internal/.
 var tiers = [][]string{
-	{"/cmd/bvisor"}, {"/chaos"}, {""}, {"/actors"}, {"/syscalls"}, {"/procfs", "/vfs/portable"},
-	{"/threads", "/vfs/portable/overlay", "/vfs/locks"}, {"/vfs/portable/store", "/vfs/portable/inotify"}, {"/vfs"},
+	{"/cmd/bvisor"}, {"/chaos"}, {""}, {"/actors"}, {"/syscalls"}, {"/procfs", "/vfs/portable", "/vfs/kernel"},
+	{"/threads", "/vfs/portable/overlay", "/vfs/locks"}, {"/vfs/portable/store", "/vfs/portable/inotify", "/vfs/kernel/store"},
+	{"/vfs", "/vfs/kernel/plan"},
 	{"/internal/changes", "/vfs/fdtable"}, {"/vfs/view"}, {"/vfs/host"}, {"/threads/cred", "/notif"},
 }
 
@@ -74,8 +75,10 @@ func TestImports(t *testing.T) {
 		}
 	}
 	for name, p := range packages {
-		if name != "/actors" && name != "/syscalls" && !strings.HasPrefix(name, "/vfs/portable") {
-			refuse(name, p.Imports, module+"/vfs/portable", "only the VFS actor and its handlers may know the engine")
+		for _, engine := range []string{"/vfs/portable", "/vfs/kernel"} {
+			if name != "/actors" && name != "/syscalls" && !strings.HasPrefix(name, engine) {
+				refuse(name, p.Imports, module+engine, "only the VFS actor and its handlers may know the engine")
+			}
 		}
 		if name != "/actors" {
 			refuse(name, slices.Concat(p.Imports, p.TestImports, p.XTestImports), "github.com/asynkron/protoactor-go", "only actors may")

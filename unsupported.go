@@ -141,6 +141,12 @@ func Doctor(ctx context.Context, storeDir string) ([]Feature, error) {
 	return nil, platform.ErrUnsupported
 }
 
+// ErrEngine is wrapped by the error from New when KernelEngine was asked for and cannot be used.
+var ErrEngine = errors.New("ErrEngine")
+
+// Engine tells which engine serves the sandbox, and why. A fork has its parent's.
+func (s *Sandbox) Engine() EngineChoice { return *new(EngineChoice) }
+
 // File is an open file or directory of a sandbox. Its data moves straight between the caller and
 // the kernel, so it suits files of any size.
 type File struct {

@@ -56,6 +56,7 @@ type Command struct {
 	began     time.Time
 	turn      uint64 // see BeginTurn
 	timer     *time.Timer
+	lingering *time.Timer // set once it has been killed
 	// timeoutCause is what it means if init kills the command at its timeout.
 	timeoutCause error
 
@@ -110,7 +111,25 @@ func (c *Command) startProcess(p *processActor) {
 	c.sandbox.spawn(&p.node, &c.node, KindProcess, p)
 }
 
-func (c *Command) halt(cause error) { c.killTasks(cause) }
+func (c *Command) halt(cause error) {
+	c.killTasks(cause)
+	if s := c.sandbox; s.env.Layers.Mounts {
+		c.lingering = time.AfterFunc(maxLinger, func() { s.post(&s.root.node, c.freeFromOthers) })
+	}
+}
+
+// maxLinger is how long a killed command gets to die.
+const maxLinger = 5 * time.Second
+
+// freeFromOthers kills every command, if this one is still there. A guest that opens a FIFO by itself waits for its
+// lock, where no signal reaches it, and another command's splice can hold that lock for ever.
+func (c *Command) freeFromOthers() {
+	if s := c.sandbox; s.commands[c.serial] == c {
+		for _, other := range s.commands {
+			other.stop(ErrKilled)
+		}
+	}
+}
 
 func (c *Command) killTasks(cause error) {
 	if c.killed.CompareAndSwap(nil, &cause) {
@@ -154,6 +173,7 @@ func (c *Command) exited(m exited) {
 	first := int(e.Tid) == c.pid && !c.ended
 	if first || c.processes == 0 { // only then can the outcome become final
 		c.updateUsage()
+		c.sandbox.vfs.send(commandEnded{c.serial})
 	}
 	if c.processes == 0 {
 		c.sandbox.limits.send(commandEnded{c.serial})
@@ -191,6 +211,9 @@ func (c *Command) finishIfDone() {
 	}
 	if c.ended && c.processes == 0 {
 		delete(c.sandbox.commands, c.serial)
+		if c.lingering != nil {
+			c.lingering.Stop()
+		}
 		c.calls.report(c.sandbox.metrics)
 		c.retire()
 	}

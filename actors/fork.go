@@ -57,9 +57,9 @@ func (s *Sandbox) borrowStores(snapshot vfs.Snapshot) error {
 // after before any command can start.
 func (s *Sandbox) Reset(ctx context.Context, before func(), after func() error) error {
 	return s.WithoutGuests(ctx, func() error {
-		err := s.do(&s.vfs.node, func() {
+		err := s.withEngine(func(vfs.Engine) error {
 			before()
-			s.vfs.reset()
+			return s.vfs.reset()
 		})
 		if err != nil {
 			return err

@@ -27,13 +27,21 @@ func (l *limitsActor) prepare(options *Options, setup *wire.Setup) error {
 	if err := limits.CheckRoom(); err != nil {
 		return err
 	}
-	plan, err := limits.NewPlan(options.Limits, filepath.Dir(setup.Store))
+	parent := filepath.Dir(setup.Store)
+	var usage func() (int64, bool)
+	if s := l.sandbox; s.Choice.Engine == Kernel {
+		parent, usage = limits.OwnTmpfs, func() (int64, bool) { return s.vfs.mounts.Usage() }
+	}
+	plan, err := limits.NewPlan(options.Limits, parent)
 	if err != nil {
 		return err
 	}
 	setup.MaxTasks, setup.MaxFileSize, setup.SegmentTable = plan.Pids, uint64(plan.MaxFileSize), plan.Memory > 0
+	if usage != nil { // a write then fails with ENOSPC, and not by a signal
+		setup.MaxFileSize = 0
+	}
 	l.monitor = limits.New(limits.Options{
-		Plan: plan, Store: setup.Store,
+		Plan: plan, Store: setup.Store, StoreUsage: usage,
 		WithoutCgroups: options.Cgroups == Never, RequireCgroups: options.Cgroups == Required,
 		Send:   func(r wire.Request) { l.sandbox.request(r) },
 		Failed: func(cause error) { l.sandbox.End(cause) },

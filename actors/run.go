@@ -13,6 +13,7 @@ import (
 
 	"github.com/bvisor/bvisor/internal/init/wire"
 	"github.com/bvisor/bvisor/vfs"
+	"github.com/bvisor/bvisor/vfs/kernel"
 )
 
 // ErrNotFound means that no directory of PATH has the program.
@@ -52,7 +53,7 @@ func (s *Sandbox) Run(ctx context.Context, spec *Spec) (*Command, error) {
 
 func (s *Sandbox) launch(c *Command, spec *Spec) error {
 	var program string
-	err := s.vfs.do(s.apiCaller(), func(files vfs.Files) (err error) {
+	err := s.vfs.beforeCommand(func(files vfs.Files) (err error) {
 		if c.dir, err = findDir(files, spec.Dir); err == nil {
 			program, err = findProgram(files, c.dir, spec)
 		}
@@ -72,6 +73,12 @@ func (s *Sandbox) launch(c *Command, spec *Spec) error {
 	request := &wire.Spawn{
 		Command: c.serial, Path: program, Args: spec.Args, Env: spec.Env, Terminal: spec.Terminal,
 		FileLimit: s.init.NewFileLimit(), Timeout: int(timeout),
+	}
+	if s.env.Layers.Mounts {
+		c.dir, request.Dir = nil, spec.Dir
+		for _, fd := range spec.Stdio {
+			kernel.Give(fd, s.options.Cred)
+		}
 	}
 	if err := s.init.Send(request, spec.Stdio[:]...); err != nil {
 		c.tell(spawnFailed{cause: errors.Join(s.Err(), err)})

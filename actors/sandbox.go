@@ -38,6 +38,8 @@ type Warning = view.Warning
 type Sandbox struct {
 	// Warnings are about rules that may not do what was meant. They do not change after Start.
 	Warnings []view.Warning
+	// Choice does not change either.
+	Choice Choice
 
 	log       zerolog.Logger
 	options   Options
@@ -82,7 +84,9 @@ type Sandbox struct {
 type initClient interface {
 	syscalls.Init
 	SetUp(*wire.Setup) error
+	AwaitMounting() (launcher, freeFD int, err error)
 	AwaitReady() (ctl.Ready, error)
+	Borrow(fd int) (int, error)
 	Next(*wire.Event) (bool, error)
 	Buffered() bool
 	FD() int

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -41,6 +43,7 @@ const (
 // Options configures a sandbox.
 type Options struct {
 	ID                            string // for the log
+	Engine                        Engine
 	Policy                        view.Policy
 	Cred                          *cred.Cred
 	StoreDir                      string
@@ -54,12 +57,32 @@ type Options struct {
 	Hooks   Hooks
 	Metrics metric.MeterProvider
 
-	snapshot vfs.Snapshot    // for a fork
-	family   *changes.Family // a fork has its parent's
+	snapshot vfs.Snapshot // for a fork
+	// A fork has its parent's family and choice.
+	family *changes.Family
+	choice Choice
 }
 
 // Start makes a sandbox. ctx bounds only the start.
 func Start(ctx context.Context, options *Options) (*Sandbox, error) {
+	if options.snapshot != nil {
+		return startChosen(ctx, options)
+	}
+	chosen, known := *options, options.circumstances()
+	for {
+		var err error
+		if chosen.choice, err = choose(options.Engine, known); err != nil {
+			return nil, err
+		}
+		s, err := startChosen(ctx, &chosen)
+		var refused bool
+		if known.Obstacle, refused = obstacleIn(err); !refused {
+			return s, err
+		}
+	}
+}
+
+func startChosen(ctx context.Context, options *Options) (*Sandbox, error) {
 	s, err := start(ctx, options)
 	// A kernel that has Landlock can still refuse a ruleset. The filter depends on the layers, so start again.
 	if f, failed := errors.AsType[*layers.Failure](err); failed && f.Stage == wire.StageLandlock && options.Landlock == IfAvailable {
@@ -74,12 +97,12 @@ func start(ctx context.Context, options *Options) (*Sandbox, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	parent, err := store.Parent(options.StoreDir, options.Limits.Memory > 0)
+	parent, err := store.Parent(options.StoreDir, options.Limits.Memory > 0 && options.choice.Engine != Kernel)
 	if err != nil {
 		return nil, err
 	}
 	s := &Sandbox{log: options.Log.With().Str("sandbox", options.ID).Logger(), directory: newDirectory(), done: make(chan struct{})}
-	s.options = *options
+	s.options, s.Choice = *options, options.choice
 	if s.options.snapshot = nil; options.family == nil {
 		s.options.family = changes.NewFamily()
 	}
@@ -102,7 +125,8 @@ func start(ctx context.Context, options *Options) (*Sandbox, error) {
 	if options.Lifetime > 0 {
 		s.expiry = s.afterLifetime(options.Lifetime, s.expire)
 	}
-	s.log.Debug().Str("store", s.storePath).Bool("namespaces", s.env.Layers.Namespaces).Msg("sandbox started")
+	s.log.Debug().Str("store", s.storePath).Bool("namespaces", s.env.Layers.Namespaces).
+		Str("engine", string(s.Choice.Engine)).Msg("sandbox started")
 	s.installHooks(options.Hooks)
 	s.metrics.sandboxes(+1)
 	s.options.family.Join(s.Changes())
@@ -111,19 +135,37 @@ func start(ctx context.Context, options *Options) (*Sandbox, error) {
 }
 
 func (s *Sandbox) build(options *Options, storeParent string) error {
+	// The services prepare the start before their actors are spawned.
+	s.env.Hostname, s.vfs.sandbox, s.network.sandbox, s.limits.sandbox = hostname, s, s, s
 	setup, err := s.prepare(options)
 	if err != nil {
 		return err
 	}
-	if err := s.init.SetUp(setup); err != nil {
-		return err
+	mounts := s.Choice.Engine == Kernel
+	if !mounts {
+		if err := s.setUp(options.Watched, setup); err != nil {
+			return err
+		}
 	}
 	// Init takes a millisecond or two, so do the slow things meanwhile.
+	rules, viewErr := s.compileView(options) // what the host lacks is the better error
+	if mounts {
+		if viewErr != nil {
+			return viewErr
+		}
+		if err := s.setUpMounts(options, rules, setup); err != nil {
+			return err
+		}
+	}
 	system()
 	store.Sweep(storeParent)
-	rules, viewErr := s.compileView(options) // what the host lacks is the better error
 
-	ready, err := s.init.AwaitReady()
+	var ready ctl.Ready
+	if mounts {
+		ready, err = s.vfs.mount(s.init)
+	} else {
+		ready, err = s.init.AwaitReady()
+	}
 	if err != nil {
 		return err
 	}
@@ -131,7 +173,7 @@ func (s *Sandbox) build(options *Options, storeParent string) error {
 	s.reader.tasks = threads.NewTable(ready.Launcher, ready.Namespaced)
 	env.Listener, env.Layers.Namespaces = notif.NewListener(ready.Listener), ready.Namespaced
 	env.Layers.HostnameUnset = ready.HostnameUnset
-	env.Init, env.Threads, env.Hostname, env.Mail = s.init, s.reader.tasks.View, hostname, mail{s}
+	env.Init, env.Threads, env.Mail = s.init, s.reader.tasks.View, mail{s}
 	s.vfs.adopt(ready.Store)
 	s.network.adopt(ready.UDPSocket)
 	s.limits.adopt(ready.SegmentTable)
@@ -149,7 +191,12 @@ func (s *Sandbox) build(options *Options, storeParent string) error {
 	if err := s.network.start(ready.Store); err != nil {
 		return err
 	}
-	if err := s.startFiles(options, rules); err != nil {
+	if s.Warnings = rules.Warnings(); mounts {
+		err = s.vfs.mounts.Mounted(ready.Launcher, ready.Kept, ready.Listener)
+	} else {
+		err = s.startFiles(options, rules)
+	}
+	if err != nil {
 		return err
 	}
 	return s.limits.start()
@@ -165,19 +212,56 @@ func (s *Sandbox) spawnServices() {
 }
 
 func (s *Sandbox) startFiles(options *Options, rules *view.View) error {
-	s.Warnings = rules.Warnings()
 	if options.snapshot != nil {
 		if err := s.borrowStores(options.snapshot); err != nil {
 			return err
 		}
 	}
-	machine, provided := s.limits.machine(), s.network.files()
-	maps.Copy(provided, procfs.SysFiles(machine))
-	return s.vfs.start(vfs.Options{
+	files := s.fileOptions(options, rules)
+	files.Listener, files.Proc = int(s.env.Listener), procfs.New(s.limits.machine())
+	return s.vfs.start(files)
+}
+
+// fileOptions returns the options that either engine takes.
+func (s *Sandbox) fileOptions(options *Options, rules *view.View) vfs.Options {
+	provided := s.network.files()
+	maps.Copy(provided, procfs.SysFiles(s.limits.machine()))
+	return vfs.Options{
 		View: rules, User: options.Cred, Store: s.storePath, Quota: s.limits.quota(),
-		Listener: int(s.env.Listener), Descriptors: &s.descriptors,
-		Proc: procfs.New(machine), Provided: provided, From: options.snapshot,
-	})
+		Descriptors: &s.descriptors, Provided: provided, From: options.snapshot,
+	}
+}
+
+// setUpMounts is setUp for the kernel engine, whose filter depends on what it mounts.
+func (s *Sandbox) setUpMounts(options *Options, rules *view.View, setup *wire.Setup) error {
+	if err := s.vfs.planMounts(s.fileOptions(options, rules), setup); err != nil {
+		return err
+	}
+	l := &s.env.Layers
+	l.Mounts, l.HostObjects, l.Shares = true, s.vfs.mounts.ShowsHostObjects(), s.vfs.mounts.Shares()
+	watched := options.Watched
+	if options.Hooks.Trace != nil {
+		watched = append(slices.Clone(watched), syscalls.EveryCall)
+	}
+	l.SeesExec = options.Hooks.Exec != nil ||
+		slices.ContainsFunc(watched, func(name string) bool { return name == syscalls.EveryCall || strings.HasPrefix(name, "execve") })
+	// No socket of the host's can be reached through an overlay.
+	l.ScopedUnix = !l.Shares
+	s.env.Table, setup.Mounts.UnplannedExec = syscalls.TableFor(*l), !l.SeesExec
+	setup.Landlock = layers.Landlock(setup.Landlock).WithoutFiles()
+	return s.setUp(watched, setup)
+}
+
+// setUp adds the filters to a Setup, and sends it.
+func (s *Sandbox) setUp(watched []string, setup *wire.Setup) error {
+	with := s.env.Layers
+	if !with.Mounts {
+		setup.Filter = syscalls.Filter(with, watched)
+	}
+	if with.Namespaces = true; setup.Namespaces {
+		setup.NSFilter = syscalls.Filter(with, watched)
+	}
+	return s.init.SetUp(setup)
 }
 
 func (s *Sandbox) compileView(options *Options) (*view.View, error) {
@@ -185,7 +269,7 @@ func (s *Sandbox) compileView(options *Options) (*view.View, error) {
 		return options.snapshot.View(), nil
 	}
 	policy := options.Policy
-	policy.Store = s.storePath
+	policy.Store, policy.KeepMounts = s.storePath, s.Choice.Engine == Kernel
 	return view.New(policy)
 }
 
@@ -203,11 +287,6 @@ func (s *Sandbox) prepare(options *Options) (*wire.Setup, error) {
 	if options.Landlock == Required && layers.LandlockABI() == 0 {
 		return nil, fmt.Errorf("landlock is required, but this kernel lacks it: %w; add landlock to its lsm= list, or do not require it",
 			unix.ENOSYS)
-	}
-	with := s.env.Layers
-	setup.Filter = syscalls.Filter(with, options.Watched)
-	if with.Namespaces = true; setup.Namespaces {
-		setup.NSFilter = syscalls.Filter(with, options.Watched)
 	}
 	if err := s.network.prepare(options, setup); err != nil {
 		return nil, err

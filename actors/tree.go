@@ -49,8 +49,12 @@ func (s *Sandbox) Tree() (tree Info, err error) {
 func (s *Sandbox) describeAll(n *node) Info {
 	info := s.describe(n)
 	if t, ok := n.behaviour.(*threadActor); ok {
-		_ = s.vfs.do(s.apiCaller(), func(files vfs.Files) error { // if that fails, the sandbox is ending
-			info.Dir = files.LinkText(t.thread.Cwd())
+		_ = s.vfs.do(vfs.Caller{Cred: s.options.Cred, Tid: t.thread.Tid}, func(files vfs.Files) error { // if that fails, the sandbox is ending
+			dir := t.thread.Cwd()
+			if dir == nil {
+				dir, _ = files.Lookup(vfs.Path{})
+			}
+			info.Dir = files.LinkText(dir)
 			return nil
 		})
 	}
@@ -68,9 +72,8 @@ func (s *Sandbox) describe(n *node) Info {
 		if parent := b.parent(); parent != nil {
 			info.Parent = parent.id
 		}
-		// Before its first exec, a command's memory is init's.
-		if image := b.process.Image(); image.Exe != nil && !n.stopped {
-			info.Args = commandLine(b.process.Pid, image.Skip)
+		if b.process.Execed() && !n.stopped {
+			info.Args = commandLine(b.process.Pid, b.process.Image().Skip)
 		}
 	case *threadActor:
 		info.HostPID, info.Table, info.Parent = b.thread.Tid, b.table.id, b.process.id

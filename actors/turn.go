@@ -1,6 +1,11 @@
 package actors
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/bvisor/bvisor/vfs"
+)
 
 // A command whose first process is a shell or an interpreter does many pieces of work, one after another. Each is a
 // turn, with an outcome of its own. A turn's processes are those that the first process starts during it, and all their
@@ -16,7 +21,9 @@ func (p *processActor) childTurn() uint64 {
 // BeginTurn starts the next turn. The command's denials, calls and usage count from now.
 func (c *Command) BeginTurn() error {
 	s := c.sandbox
-	return s.do(&s.root.node, func() {
+	var failure error
+	err := s.do(&s.root.node, func() {
+		failure = s.vfs.beforeCommand(func(vfs.Files) error { return nil })
 		c.ask(func() {
 			c.turn++
 			c.calls.report(s.metrics)
@@ -24,12 +31,14 @@ func (c *Command) BeginTurn() error {
 			s.limits.ask(func() { s.limits.monitor.ResetUsage(c.serial) })
 		})
 	})
+	return cmp.Or(err, failure)
 }
 
 // Turn returns the denials, calls and usage of the present turn, and whether any of its processes is alive.
 func (c *Command) Turn() (outcome Outcome, alive bool, err error) {
 	s := c.sandbox
 	err = s.do(&s.root.node, func() {
+		s.vfs.send(commandEnded{c.serial})
 		c.ask(func() {
 			if c.processes > 0 {
 				c.updateUsage()

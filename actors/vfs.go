@@ -10,6 +10,7 @@ import (
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/syscalls"
 	"github.com/bvisor/bvisor/vfs"
+	"github.com/bvisor/bvisor/vfs/kernel"
 	"github.com/bvisor/bvisor/vfs/locks"
 	"github.com/bvisor/bvisor/vfs/portable"
 )
@@ -18,13 +19,14 @@ import (
 const copyPause = 2 * time.Millisecond
 
 // vfsActor owns the filesystem and the file locks, so no guest can race one of its lookups.
-// This is the one file of the package that knows which engine there is.
 type vfsActor struct {
 	vital
 	engine vfs.Engine
-	calls  *portable.FS // the same engine, as guests' path calls need it
+	// One of these is the same engine, as guests' calls need it.
+	calls  *portable.FS
+	mounts *kernel.Engine
 	locks  *locks.Set
-	store  *int // the descriptor from init, until the engine has it
+	store  *int // the descriptor from init, until the portable engine has it
 }
 
 // adopt takes over the descriptor of the store that init has made.
@@ -46,15 +48,27 @@ func (v *vfsActor) receive(message any) {
 	switch m := message.(type) {
 	case *syscalls.Call:
 		v.handle(m)
+	case commandEnded:
+		if v.mounts != nil {
+			v.mounts.AfterCommand()
+		}
 	case tableEnded:
 		v.locks.TableEnded(m.table)
 	}
 }
 
 func (v *vfsActor) handle(call *syscalls.Call) {
+	if v.mounts != nil {
+		v.answer(call, syscalls.MountCall{Call: call, FS: v.mounts.For(call.Caller()), Locks: v.locks}.Handle())
+		return
+	}
 	op := v.calls.Begin(call.Caller())
 	defer op.End() // after the answer, so that the guest does not wait for it
-	if added := call.Answer(syscalls.FileCall{Call: call, FS: op, Locks: v.locks}.Handle()); added.File != nil {
+	v.answer(call, syscalls.FileCall{Call: call, FS: op, Locks: v.locks}.Handle())
+}
+
+func (v *vfsActor) answer(call *syscalls.Call, verdict syscalls.Verdict) {
+	if added := call.Answer(verdict); added.File != nil {
 		table := call.Thread.Files()
 		v.locks.Opened(table, added.FD, added.File)
 		v.sandbox.tables[table].send(added)
@@ -68,17 +82,25 @@ func (v *vfsActor) do(caller vfs.Caller, operation func(vfs.Files) error) (err e
 	return err
 }
 
+// beforeCommand is do for the search for a command's directory and program.
+func (v *vfsActor) beforeCommand(search func(vfs.Files) error) (err error) {
+	err = unix.EIO
+	v.ask(func() { err = v.engine.BeforeCommand(v.sandbox.apiCaller(), search) })
+	return err
+}
+
 // reset runs as the actor, when there are no guests.
-func (v *vfsActor) reset() {
-	v.engine.Reset()
+func (v *vfsActor) reset() error {
 	v.locks = locks.NewSet(maps.Keys(v.sandbox.tables))
+	return v.engine.Reset()
 }
 
 // close runs once the guests are dead, or when the start has failed at any point.
 func (v *vfsActor) close() {
 	if v.engine != nil {
 		v.engine.Close()
-	} else if v.store != nil {
+	}
+	if v.store != nil {
 		sys.Close(*v.store)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/bvisor/bvisor"
 	"github.com/bvisor/bvisor/internal/inside"
+	"github.com/bvisor/bvisor/syscalls"
 )
 
 // New is [bvisor.New] for a sandbox that follows a plan.
@@ -18,6 +19,9 @@ func New(ctx context.Context, config bvisor.Config, plan Plan) (*bvisor.Sandbox,
 			return nil, err
 		}
 		rules, watched = append(rules, r), append(watched, r.calls...)
+		if r.all {
+			watched = append(watched, syscalls.EveryCall)
+		}
 	}
 	sb, err := inside.Start(ctx, config, watched)
 	if err != nil {

@@ -2,7 +2,11 @@
 // and answers notifications, and copies guest memory.
 package notif
 
-import "golang.org/x/sys/unix"
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
 
 // Action is what the filter does with a call.
 type Action uint32
@@ -49,4 +53,22 @@ func When(then Action, tests ...Test) Case { return Case{When: tests, Then: then
 type Rule struct {
 	Cases   []Case
 	Default Action
+}
+
+// Decide returns what the rule does with a call that has these arguments.
+func (r Rule) Decide(args *[6]uint64) Action {
+	for _, c := range r.Cases {
+		if !slices.ContainsFunc(c.When, func(t Test) bool { return !t.holds(args) }) {
+			return c.Then
+		}
+	}
+	return r.Default
+}
+
+func (t Test) holds(args *[6]uint64) bool {
+	half := uint32(args[t.Arg])
+	if t.High {
+		half = uint32(args[t.Arg] >> 32)
+	}
+	return slices.Contains(t.Values, half&t.Mask)
 }

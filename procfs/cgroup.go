@@ -53,3 +53,16 @@ func SysFiles(o Options) map[string][]byte {
 	}
 	return files
 }
+
+// LimitFiles returns, by name, the files at the top of /proc that a limit changes, for an engine whose /proc is
+// the kernel's.
+func LimitFiles(o Options) map[string][]byte {
+	r, files := &request{tree: &tree{Options: o}}, map[string][]byte{}
+	if o.MemoryLimit > 0 {
+		files["meminfo"], _ = memInfo(r) // a host with no such file leaves it empty
+	}
+	if o.CPUs > 0 {
+		files["cpuinfo"], _ = cpuInfo(r)
+	}
+	return files
+}

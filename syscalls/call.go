@@ -18,6 +18,7 @@ type Env struct {
 	Init     Init
 	Threads  *threads.View
 	Layers   Layers
+	Table    Table // for Layers, under the kernel engine
 	Hostname string
 	Vetoes   Vetoes
 	Mail     Mail
@@ -90,8 +91,13 @@ func (c *Call) begin(call Call) {
 	// The filter passes on only numbers that have a row.
 	*c = call
 	c.given = c.Args
-	c.entry, c.Thread = index()[c.Number], c.Threads.Thread(c.Tid)
-	c.watched = isNative(c.entry.ruleFor(c.Layers))
+	if c.Thread = c.Threads.Thread(c.Tid); c.Layers.Mounts {
+		c.entry = c.Table.byNumber[c.Number]
+		c.watched = c.entry.ruleFor(c.Layers).Decide(&c.Args) == notif.Allow
+	} else {
+		c.entry = index()[c.Number]
+		c.watched = isNative(c.entry.ruleFor(c.Layers))
+	}
 	if c.entry.respell != nil {
 		c.Args = c.entry.respell(c.Args)
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/bvisor/bvisor/notif"
 	"github.com/bvisor/bvisor/threads"
 	"github.com/bvisor/bvisor/vfs/locks"
-	"github.com/bvisor/bvisor/vfs/portable"
 )
 
 // edgeOfMemory returns a function that makes a call by this very process, with data placed just
@@ -122,7 +121,7 @@ func FuzzLockRange(f *testing.F) {
 			last.Sub(first, big.NewInt(1))
 			first.Add(first, big.NewInt(length))
 		}
-		from, to, errno := FileCall{}.lockRange(portable.Descriptor{}, &unix.Flock_t{Start: start, Len: length})
+		from, to, errno := lockCall{}.lockRange(&unix.Flock_t{Start: start, Len: length})
 		if valid := first.Sign() >= 0 && last.IsInt64(); valid != (errno == 0) || valid && (from != first.Int64() || to != last.Int64()) {
 			t.Fatalf("%d to %d, errno %d; want %v to %v", from, to, errno, first, last)
 		}

@@ -28,52 +28,79 @@ func descriptorRows() []row {
 		).mayContinue("it moves only a position of the guest's own").
 			noted("native, but a move to the start or the end is seen, for directories and /proc"),
 
-		virtual("fcntl", fcntl, 0).otherwise(notif.Fail(unix.EINVAL)).except(
-			notif.When(notif.Fail(unix.EINVAL), notif.Is(1, unix.F_SETSIG), notif.Is(2, uint32(unix.SIGKILL), uint32(unix.SIGSTOP))),
-			notif.When(notif.Allow, notif.Is(1, unix.F_GETFD, unix.F_SETFD, unix.F_GETFL, unix.F_SETFL,
-				unix.F_DUPFD, unix.F_DUPFD_CLOEXEC, fDupfdQuery, fCreatedQuery,
-				unix.F_GETSIG, unix.F_SETSIG, unix.F_GETLEASE, unix.F_GETPIPE_SZ, unix.F_SETPIPE_SZ, unix.F_GET_SEALS, unix.F_ADD_SEALS)),
-			notif.When(notif.Notify, notif.Is(1, unix.F_GETLK, unix.F_SETLK, unix.F_SETLKW,
-				unix.F_OFD_GETLK, unix.F_OFD_SETLK, unix.F_OFD_SETLKW, unix.F_GETOWN, unix.F_GETOWN_EX, unix.F_SETOWN, unix.F_SETOWN_EX)),
-		).mayContinue("only to read an owner, or to set one that a register or a layer keeps within the sandbox").
+		virtual("fcntl", fcntl, 0).otherwise(notif.Fail(unix.EINVAL)).except(fcntlCases(notif.Notify)...).mayContinue(ownerIsInside).
 			noted("locks bind only the sandbox; no leases; F_SETOWN_EX needs namespaces or Landlock ABI 6"),
-		virtual("flock", flock, 0).noted("binds only the sandbox"),
+		virtual("flock", func(c FileCall) Verdict { return flock(c.lockTarget()) }, 0).noted("binds only the sandbox"),
 
-		virtual("ioctl", ioctl, 0).except(
-			notif.When(notif.Allow, notif.Is(1,
-				unix.TCGETS, unix.TCSETS, unix.TCSETSW, unix.TCSETSF, unix.TCGETS2, unix.TCSETS2, unix.TCSETSW2, unix.TCSETSF2,
-				unix.TCGETA, unix.TCSETA, unix.TCSETAW, unix.TCSETAF, unix.TCSBRK, unix.TCSBRKP, unix.TCXONC, unix.TCFLSH,
-				unix.TIOCGWINSZ, unix.TIOCSWINSZ, unix.TIOCGPGRP, unix.TIOCSPGRP, unix.TIOCGSID, unix.TIOCSCTTY, unix.TIOCNOTTY,
-				unix.TIOCEXCL, unix.TIOCNXCL, unix.TIOCGEXCL, unix.TIOCGETD, unix.TIOCGPTN, unix.TIOCSPTLCK, unix.TIOCGPTLCK,
-				unix.TIOCPKT, unix.TIOCGPKT, unix.TIOCSIG, unix.TIOCOUTQ,
-				fionbio, fionclex, fioclex, fioasync, fiogetown, unix.SIOCGPGRP, unix.SIOCATMARK, unix.SIOCOUTQNSD, unix.RNDGETENTCNT)),
-			notif.When(notif.Fail(unix.EPERM), notif.Is(1, unix.TIOCSTI, unix.TIOCCONS, unix.TIOCLINUX, unix.TIOCSETD)),
-			notif.When(notif.Fail(unix.EOPNOTSUPP), notif.Is(1, unix.FICLONE, unix.FICLONERANGE, unix.FIDEDUPERANGE)),
-		).mayContinue("only to count unread bytes, or to set an owner that a layer keeps within the sandbox").
+		virtual("ioctl", ioctl, 0).except(ioctlCases()...).
+			mayContinue("only to count unread bytes, or to set an owner that a layer keeps within the sandbox").
 			noted("terminal and descriptor requests; never TIOCSTI or one that changes a filesystem"),
 	}
 }
 
+const ownerIsInside = "only to read an owner, or to set one that a register or a layer keeps within the sandbox"
+
+// fcntlCases take the given action for a lock.
+func fcntlCases(locks notif.Action) []notif.Case {
+	return []notif.Case{
+		notif.When(notif.Fail(unix.EINVAL), notif.Is(1, unix.F_SETSIG), notif.Is(2, uint32(unix.SIGKILL), uint32(unix.SIGSTOP))),
+		notif.When(notif.Allow, notif.Is(1, unix.F_GETFD, unix.F_SETFD, unix.F_GETFL, unix.F_SETFL,
+			unix.F_DUPFD, unix.F_DUPFD_CLOEXEC, fDupfdQuery, fCreatedQuery,
+			unix.F_GETSIG, unix.F_SETSIG, unix.F_GETLEASE, unix.F_GETPIPE_SZ, unix.F_SETPIPE_SZ, unix.F_GET_SEALS, unix.F_ADD_SEALS)),
+		notif.When(locks, notif.Is(1, unix.F_GETLK, unix.F_SETLK, unix.F_SETLKW, unix.F_OFD_GETLK, unix.F_OFD_SETLK, unix.F_OFD_SETLKW)),
+		notif.When(notif.Notify, notif.Is(1, unix.F_GETOWN, unix.F_GETOWN_EX, unix.F_SETOWN, unix.F_SETOWN_EX)),
+	}
+}
+
+func ioctlCases() []notif.Case {
+	return []notif.Case{
+		notif.When(notif.Allow, notif.Is(1,
+			unix.TCGETS, unix.TCSETS, unix.TCSETSW, unix.TCSETSF, unix.TCGETS2, unix.TCSETS2, unix.TCSETSW2, unix.TCSETSF2,
+			unix.TCGETA, unix.TCSETA, unix.TCSETAW, unix.TCSETAF, unix.TCSBRK, unix.TCSBRKP, unix.TCXONC, unix.TCFLSH,
+			unix.TIOCGWINSZ, unix.TIOCSWINSZ, unix.TIOCGPGRP, unix.TIOCSPGRP, unix.TIOCGSID, unix.TIOCSCTTY, unix.TIOCNOTTY,
+			unix.TIOCEXCL, unix.TIOCNXCL, unix.TIOCGEXCL, unix.TIOCGETD, unix.TIOCGPTN, unix.TIOCSPTLCK, unix.TIOCGPTLCK,
+			unix.TIOCPKT, unix.TIOCGPKT, unix.TIOCSIG, unix.TIOCOUTQ,
+			fionbio, fionclex, fioclex, fioasync, fiogetown, unix.SIOCGPGRP, unix.SIOCATMARK, unix.SIOCOUTQNSD, unix.RNDGETENTCNT)),
+		notif.When(notif.Fail(unix.EPERM), notif.Is(1, unix.TIOCSTI, unix.TIOCCONS, unix.TIOCLINUX, unix.TIOCSETD)),
+		notif.When(notif.Fail(unix.EOPNOTSUPP), notif.Is(1, unix.FICLONE, unix.FICLONERANGE, unix.FIDEDUPERANGE)),
+	}
+}
+
 func fcntl(c FileCall) Verdict {
+	target, errno := c.lockTarget()
+	if errno == 0 {
+		if verdict, handled := ownerFcntl(c.Call); handled {
+			return verdict
+		}
+	}
+	return recordLock(target, errno)
+}
+
+// ownerFcntl serves the commands that are about a descriptor's owner.
+func ownerFcntl(c *Call) (_ Verdict, handled bool) {
+	switch c.int(1) {
+	case unix.F_GETOWN, unix.F_GETOWN_EX:
+		return proceeds(), true
+	case unix.F_SETOWN:
+		return setOwner(c), true
+	case unix.F_SETOWN_EX:
+		return setTypedOwner(c), true
+	}
+	return Verdict{}, false
+}
+
+// lockTarget returns the file that a lock call is about.
+func (c FileCall) lockTarget() (lockCall, unix.Errno) {
 	d, errno := c.openFile(0)
 	if errno != 0 {
-		return Errno(errno)
+		return lockCall{}, errno
 	}
-	switch command := c.int(1); command {
-	case unix.F_GETOWN, unix.F_GETOWN_EX:
-		return proceeds()
-	case unix.F_SETOWN:
-		return setOwner(c.Call)
-	case unix.F_SETOWN_EX:
-		return setTypedOwner(c.Call)
-	default:
-		return recordLock(c, d, command)
-	}
+	st, _ := c.FS.Stat(d.Node)
+	return lockCall{c.Call, c.Locks, d.File, c.FS.Identity(d.Node), int64(st.Size)}, 0
 }
 
 func ioctl(c FileCall) Verdict {
 	d, errno := c.openFile(0)
-	isSocket := d.Node.Kind() == unix.S_IFSOCK
 	switch request := uint32(c.Args[1]); {
 	case errno != 0:
 		return Errno(errno)
@@ -88,10 +115,18 @@ func ioctl(c FileCall) Verdict {
 			return outcome(err)
 		}
 		return givesFile(opened, c.int(2)&unix.O_CLOEXEC != 0)
-	case isSocket && (request == fiosetown || request == unix.SIOCSPGRP):
-		return setSocketOwner(c.Call)
-	case isSocket && request >= unix.SIOCGIFNAME && request < unix.SIOCGIFNAME+0x40:
-		return interfaceIoctl(c.Call)
+	}
+	return otherIoctl(c.Call, d.Node.Kind())
+}
+
+// otherIoctl serves the requests that no engine knows of. kind has the S_IFMT bits of the descriptor.
+func otherIoctl(c *Call, kind uint32) Verdict {
+	switch request := uint32(c.Args[1]); {
+	case kind != unix.S_IFSOCK:
+	case request == fiosetown || request == unix.SIOCSPGRP:
+		return setSocketOwner(c)
+	case request >= unix.SIOCGIFNAME && request < unix.SIOCGIFNAME+0x40:
+		return interfaceIoctl(c)
 	}
 	return Errno(unix.ENOTTY)
 }

@@ -58,7 +58,11 @@ func execveat(c FileCall) Verdict {
 		return outcome(err)
 	}
 	c.Mail.PlanExec(c.Thread, l.image)
-	return c.vetExec(portable.NodeOf(l.image.Exe), l.prefix, Verdict{kind: execute, plan: plan})
+	run := Verdict{kind: execute, plan: plan}
+	if c.Vetoes.Exec == nil {
+		return run
+	}
+	return c.vetExec(c.FS.LinkText(portable.NodeOf(l.image.Exe)), c.FS.LinkText(c.cwd()), l.prefix, run)
 }
 
 // load finds a program and reads what it starts with.

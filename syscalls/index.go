@@ -15,14 +15,40 @@ type entry struct {
 	name, family string
 }
 
-// index returns the table by syscall number. A number without a row is nil.
-var index = sync.OnceValue(func() (byNumber []*entry) {
+// index returns the portable engine's table by syscall number. A number without a row is nil.
+var index = sync.OnceValue(func() []*entry { return number(nil) })
+
+var kernelIndexes sync.Map
+
+// Table is the rows of one sandbox.
+type Table struct{ byNumber []*entry }
+
+// TableFor returns the table of a sandbox with these layers.
+func TableFor(l Layers) Table {
+	if !l.Mounts {
+		return Table{index()}
+	}
+	key := Layers{HostObjects: l.HostObjects, Shares: l.Shares, SeesExec: l.SeesExec}
+	known, found := kernelIndexes.Load(key)
+	if !found {
+		known, _ = kernelIndexes.LoadOrStore(key, number(kernelRows(key)))
+	}
+	return Table{known.([]*entry)}
+}
+
+// number returns the table by number, with some rows replaced.
+func number(replacements []row) (byNumber []*entry) {
 	byName := map[string]*entry{}
 	for _, f := range families() {
 		for _, r := range f.rows {
 			for _, name := range r.each() {
 				byName[name] = &entry{r, name, f.name}
 			}
+		}
+	}
+	for _, r := range replacements {
+		for _, name := range r.each() {
+			byName[name].row = r
 		}
 	}
 	for first, names := range numbered {
@@ -38,7 +64,7 @@ var index = sync.OnceValue(func() (byNumber []*entry) {
 		}
 	}
 	return byNumber
-})
+}
 
 // Numbers is more than any syscall number that has a row.
 const Numbers = 512
@@ -48,7 +74,7 @@ func NameOf(number int) string { return index()[number].name }
 
 func rules(layers Layers) map[int]notif.Rule {
 	all := make(map[int]notif.Rule, len(index()))
-	for nr, e := range index() {
+	for nr, e := range TableFor(layers).byNumber {
 		if e != nil {
 			all[nr] = e.ruleFor(layers)
 		}
@@ -70,8 +96,12 @@ func Filter(layers Layers, watched []string) []byte {
 	}
 	all := rules(layers)
 	for nr, rule := range all {
-		if slices.Contains(watched, index()[nr].name) && isNative(rule) {
+		e := index()[nr]
+		named := slices.Contains(watched, e.name)
+		if portable := e.ruleFor(layers); named && isNative(rule) {
 			all[nr] = notif.Rule{Default: notif.Notify}
+		} else if layers.Mounts && (named || slices.Contains(watched, EveryCall)) && e.handler != nil && portable.Default != notif.Trace {
+			all[nr] = seeing(rule, portable)
 		}
 	}
 	program := notif.Compile(all)
@@ -79,6 +109,17 @@ func Filter(layers Layers, watched []string) []byte {
 		filters.Store(layers, program)
 	}
 	return program
+}
+
+// EveryCall, among the watched calls, stands for all that the portable engine sees.
+const EveryCall = "all"
+
+// seeing returns a rule that notifies at least what the portable engine's does, and otherwise refuses what own does.
+func seeing(own, portable notif.Rule) notif.Rule {
+	if own.Default != notif.Allow && own.Default != notif.Notify && len(own.Cases) == 0 {
+		return own
+	}
+	return portable
 }
 
 func isNative(rule notif.Rule) bool { return rule.Default == notif.Allow && len(rule.Cases) == 0 }

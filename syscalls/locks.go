@@ -7,29 +7,43 @@ import (
 
 	"github.com/bvisor/bvisor/internal/hostproc"
 	"github.com/bvisor/bvisor/notif"
+	"github.com/bvisor/bvisor/vfs/host"
 	"github.com/bvisor/bvisor/vfs/locks"
-	"github.com/bvisor/bvisor/vfs/portable"
 )
 
-func flock(c FileCall) Verdict {
+// lockCall is a call about a lock, under either engine.
+type lockCall struct {
+	*Call
+	Locks *locks.Set
+	// file is what its descriptor is open on. key is that object's identity, as guests see it.
+	file locks.File
+	key  host.ID
+	size int64
+}
+
+// flock and recordLock take what lockTarget returns.
+func flock(c lockCall, errno unix.Errno) Verdict {
+	if errno != 0 {
+		return Errno(errno)
+	}
 	types := map[int]int16{unix.LOCK_SH: unix.F_RDLCK, unix.LOCK_EX: unix.F_WRLCK, unix.LOCK_UN: unix.F_UNLCK}
 	lockType, known := types[c.int(1)&^unix.LOCK_NB]
 	if !known {
 		return Errno(unix.EINVAL)
 	}
-	d, errno := c.openFile(0)
+	return c.lock(locks.Lock{Style: locks.WholeFile, Type: lockType, End: locks.EndOfFile}, c.int(1)&unix.LOCK_NB == 0)
+}
+
+func recordLock(c lockCall, errno unix.Errno) Verdict {
 	if errno != 0 {
 		return Errno(errno)
 	}
-	return c.lock(d, locks.Lock{Style: locks.WholeFile, Type: lockType, End: locks.EndOfFile}, c.int(1)&unix.LOCK_NB == 0)
-}
-
-func recordLock(c FileCall, d portable.Descriptor, command int) Verdict {
 	var request unix.Flock_t
-	errno := c.read(c.Args[2], notif.Bytes(&request))
-	want := locks.Lock{Type: request.Type, Table: c.Thread.Files(), File: d.File}
+	command := c.int(1)
+	errno = c.read(c.Args[2], notif.Bytes(&request))
+	want := locks.Lock{Type: request.Type, Table: c.Thread.Files(), File: c.file}
 	if errno == 0 {
-		want.Start, want.End, errno = c.lockRange(d, &request)
+		want.Start, want.End, errno = c.lockRange(&request)
 	}
 	if command >= unix.F_OFD_GETLK {
 		want.Style, want.Pid = locks.Description, -1
@@ -44,26 +58,25 @@ func recordLock(c FileCall, d portable.Descriptor, command int) Verdict {
 		want.Style == locks.Description && request.Pid != 0:
 		return Errno(unix.EINVAL)
 	case asks:
-		return c.reportConflict(d, want, request)
+		return c.reportConflict(want, request)
 	}
 	if want.Type != unix.F_UNLCK {
 		if mode := hostproc.Of(c.Tid).AccessMode(c.int(0)); mode != unix.O_RDWR && (mode == unix.O_RDONLY) != (want.Type == unix.F_RDLCK) {
 			return Errno(unix.EBADF)
 		}
 	}
-	return c.lock(d, want, command == unix.F_SETLKW || command == unix.F_OFD_SETLKW)
+	return c.lock(want, command == unix.F_SETLKW || command == unix.F_OFD_SETLKW)
 }
 
 // lockRange returns the first and last byte that a request is for.
-func (c FileCall) lockRange(d portable.Descriptor, request *unix.Flock_t) (start, end int64, errno unix.Errno) {
+func (c lockCall) lockRange(request *unix.Flock_t) (start, end int64, errno unix.Errno) {
 	switch request.Whence {
 	case unix.SEEK_SET:
 	case unix.SEEK_CUR:
 		info, _ := hostproc.Of(c.Tid).FDInfo(c.int(0))
 		start = info.Position()
 	case unix.SEEK_END:
-		st, _ := c.FS.Stat(d.Node)
-		start = int64(st.Size)
+		start = c.size
 	default:
 		return 0, 0, unix.EINVAL
 	}
@@ -83,9 +96,9 @@ func (c FileCall) lockRange(d portable.Descriptor, request *unix.Flock_t) (start
 	return start, start + request.Len - 1, 0
 }
 
-func (c FileCall) reportConflict(d portable.Descriptor, want locks.Lock, reply unix.Flock_t) Verdict {
+func (c lockCall) reportConflict(want locks.Lock, reply unix.Flock_t) Verdict {
 	reply.Type = unix.F_UNLCK
-	if holder, found := c.Locks.Conflict(c.FS.Identity(d.Node), want); found {
+	if holder, found := c.Locks.Conflict(c.key, want); found {
 		reply = unix.Flock_t{Type: holder.Type, Start: holder.Start, Pid: int32(holder.Pid)}
 		if holder.End != locks.EndOfFile {
 			reply.Len = holder.End - holder.Start + 1
@@ -94,9 +107,9 @@ func (c FileCall) reportConflict(d portable.Descriptor, want locks.Lock, reply u
 	return Errno(c.write(c.Args[2], notif.Bytes(&reply)))
 }
 
-func (c FileCall) lock(d portable.Descriptor, want locks.Lock, waits bool) Verdict {
-	fd, key := c.int(0), c.FS.Identity(d.Node)
-	want.Table, want.File = c.Thread.Files(), d.File
+func (c lockCall) lock(want locks.Lock, waits bool) Verdict {
+	fd, key := c.int(0), c.key
+	want.Table, want.File = c.Thread.Files(), c.file
 	wait := &Wait{Abandon: func() { c.Locks.StopWaiting(want.Table) }, OnSignal: Restartable}
 	wait.Poll = func() Verdict {
 		errno := c.Locks.Take(key, fd, want, waits)
@@ -109,7 +122,7 @@ func (c FileCall) lock(d portable.Descriptor, want locks.Lock, waits bool) Verdi
 		return Errno(errno)
 	}
 	if want.Style != locks.Process && want.Type != unix.F_UNLCK {
-		for p := c.Thread.Process.Parent(); p != nil && p.Leader.Files().Inherit(fd, d.File); {
+		for p := c.Thread.Process.Parent(); p != nil && p.Leader.Files().Inherit(fd, c.file); {
 			p = p.Parent()
 		}
 	}

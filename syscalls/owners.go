@@ -9,6 +9,7 @@ import (
 	"github.com/bvisor/bvisor/threads"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/fdtable"
+	"github.com/bvisor/bvisor/vfs/kernel"
 	"github.com/bvisor/bvisor/vfs/locks"
 	"github.com/bvisor/bvisor/vfs/portable"
 )
@@ -30,7 +31,7 @@ const (
 )
 
 type ownedCall interface {
-	*Call | ThreadCall | ProcessCall | FileCall | SocketCall | ResourceCall
+	*Call | ThreadCall | ProcessCall | FileCall | MountCall | SocketCall | ResourceCall
 	runBy() Owner
 }
 
@@ -46,11 +47,18 @@ type ProcessCall struct {
 	Self threads.ProcessControl
 }
 
-// FileCall is a call in the hands of the VFS actor.
+// FileCall is a call in the hands of the VFS actor, under the portable engine.
 type FileCall struct {
 	*Call
 	// FS is valid until the handler returns, so a Wait must not use it.
 	FS    *portable.Op
+	Locks *locks.Set
+}
+
+// MountCall is the same under the kernel engine.
+type MountCall struct {
+	*Call
+	FS    *kernel.Op
 	Locks *locks.Set
 }
 
@@ -73,6 +81,7 @@ type ResourceCall struct {
 func (*Call) runBy() Owner        { return ByThread }
 func (ProcessCall) runBy() Owner  { return ByProcess }
 func (FileCall) runBy() Owner     { return ByVFS }
+func (MountCall) runBy() Owner    { return ByVFS }
 func (SocketCall) runBy() Owner   { return ByNetwork }
 func (ResourceCall) runBy() Owner { return ByLimits }
 
@@ -100,6 +109,9 @@ func (c ProcessCall) Handle() Verdict { return handle(c.Call, c) }
 
 // Handle runs the call's handler, or asks a waiting call how it stands.
 func (c SocketCall) Handle() Verdict { return handle(c.Call, c) }
+
+// Handle runs the call's handler, or asks a waiting call how it stands.
+func (c MountCall) Handle() Verdict { return handle(c.Call, c) }
 
 // Handle runs the call's handler, or asks a waiting call how it stands.
 func (c ResourceCall) Handle() Verdict { return handle(c.Call, c) }

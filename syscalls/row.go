@@ -17,10 +17,17 @@ type Layers struct {
 	Namespaces bool // the guests have their own PID, IPC, UTS and network namespaces
 	// HostnameUnset is set when the UTS namespace could not be given the sandbox's name.
 	HostnameUnset bool
-	// ScopedUnix is set when Landlock keeps guests from the host's unix sockets, by path or abstract name.
+	// ScopedUnix is set when Landlock, or else their namespaces, keep guests from the host's unix sockets, by path or abstract name.
 	ScopedUnix bool
 	// ScopedSignals is set when Landlock keeps guests' signals from the host's processes.
 	ScopedSignals bool
+
+	// Mounts is set under the kernel engine, where the guests have a root of their own. The rest apply only then.
+	Mounts bool
+	// HostObjects says that some of the host's own files are mounted, and Shares that guests can change them.
+	HostObjects, Shares bool
+	// SeesExec has each exec resolved by the supervisor.
+	SeesExec bool
 }
 
 // Under returns the layers of a sandbox with this ruleset and no namespaces.
@@ -76,6 +83,12 @@ func virtual[C ownedCall](names string, handler func(C) Verdict, fds ...int) row
 // spelling is a call that means the same as base with other arguments.
 func spelling(name, base string, respell func(Args) Args) row {
 	return row{names: name, base: base, respell: respell}
+}
+
+// respelt has the handler see other arguments than the filter does.
+func (r row) respelt(respell func(Args) Args) row {
+	r.respell = respell
+	return r
 }
 
 // noted adds what a reader of the table should know, above all where Linux differs.

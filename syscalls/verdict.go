@@ -10,6 +10,7 @@ import (
 	"github.com/bvisor/bvisor/internal/init/wire"
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/vfs"
+	"github.com/bvisor/bvisor/vfs/fdtable"
 	"github.com/bvisor/bvisor/vfs/portable"
 )
 
@@ -29,7 +30,11 @@ type Verdict struct {
 	value int64 // the result, or the descriptor to install
 	errno unix.Errno
 
-	opened      portable.Opened // if set, what to install in place of value
+	opened *hostfile.File // if set, what to install in place of value
+	file   fdtable.File   // the engine's record of that
+	// closeFirst keeps the guest from running before the supervisor's copy is closed. It could otherwise miss an
+	// EPIPE, an EOF or a hang-up.
+	closeFirst  bool
 	closeOnExec bool
 	release     func()
 
@@ -85,7 +90,7 @@ func gives(fd int, closeOnExec bool) Verdict {
 
 // givesFile is gives for a file of the VFS, which is recorded for the new descriptor.
 func givesFile(opened portable.Opened, closeOnExec bool) Verdict {
-	return Verdict{kind: install, opened: opened, closeOnExec: closeOnExec}
+	return Verdict{kind: install, opened: opened.Real, file: opened.File, closeFirst: opened.File.HasOtherEnd(), closeOnExec: closeOnExec}
 }
 
 // lends is gives for a descriptor that has another owner; release is called in place of close.
@@ -96,7 +101,7 @@ func lends(fd int, closeOnExec bool, release func()) Verdict {
 // Installed tells a descriptor table what an answer has put in it.
 type Installed struct {
 	FD          int
-	File        *portable.File
+	File        fdtable.File
 	CloseOnExec bool
 }
 
@@ -139,12 +144,10 @@ func (c *Call) vet(v Verdict) Verdict {
 
 // install answers with a descriptor, and leaves in v what the guest got.
 func (c *Call) install(v *Verdict) Installed {
-	// A guest that ran before the supervisor's copy was closed could miss an EPIPE, an EOF or a hang-up.
-	closeFirst := v.opened.File != nil && v.opened.File.HasOtherEnd()
-	fd, errno := c.addFD(v, !closeFirst)
+	fd, errno := c.addFD(v, !v.closeFirst)
 	switch {
-	case v.opened.Real != nil:
-		_ = v.opened.Real.Close()
+	case v.opened != nil:
+		_ = v.opened.Close()
 	case v.release != nil:
 		v.release()
 	default:
@@ -154,18 +157,18 @@ func (c *Call) install(v *Verdict) Installed {
 		c.Listener.Reply(c.id, 0, errno)
 		return Installed{}
 	}
-	if closeFirst {
+	if v.closeFirst {
 		c.Listener.Reply(c.id, int64(fd), 0)
 	}
-	return Installed{fd, v.opened.File, v.closeOnExec}
+	return Installed{fd, v.file, v.closeOnExec}
 }
 
 // addFD gives the guest a copy of a verdict's descriptor and, if asked, replies with its number.
 func (c *Call) addFD(v *Verdict, reply bool) (int, unix.Errno) {
 	source := int(v.value)
 	var table *hostfile.Table
-	if v.opened.Real != nil {
-		source, table = v.opened.Real.Descriptor()
+	if v.opened != nil {
+		source, table = v.opened.Descriptor()
 	}
 	switch {
 	case table != nil: // only a regular file can be there

@@ -5,7 +5,6 @@ import (
 
 	"github.com/bvisor/bvisor/internal/network"
 	"github.com/bvisor/bvisor/notif"
-	"github.com/bvisor/bvisor/vfs/portable"
 )
 
 // ExecRequest is a program that a guest is about to run.
@@ -51,13 +50,13 @@ func (c *Call) ask(start func(answer func(error)) func(), kind, target string, a
 	return Postpone(wait)
 }
 
-// vetExec asks about running program, with prefix in place of the guest's argv[0] if there is one.
-func (c FileCall) vetExec(program portable.Node, prefix []string, run Verdict) Verdict {
+// vetExec asks about running program in dir, with prefix in place of the guest's argv[0] if there is one.
+func (c *Call) vetExec(program, dir string, prefix []string, run Verdict) Verdict {
 	if c.Vetoes.Exec == nil {
 		return run
 	}
 	request := ExecRequest{
-		PID: c.Threads.GuestID(c.Thread.Process.Pid), Path: c.FS.LinkText(program), Dir: c.FS.LinkText(c.cwd()), Args: prefix,
+		PID: c.Threads.GuestID(c.Thread.Process.Pid), Path: program, Dir: dir, Args: prefix,
 	}
 	memory, room := notif.Memory(c.Tid), maxAskedArguments
 	pointers, errno := memory.Pointers(c.Args[2], maxAskedArguments/16)

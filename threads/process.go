@@ -12,7 +12,7 @@ import (
 
 // Image is the program that a process runs.
 type Image struct {
-	// Exe is nil until a command's first exec. Until then the process has init's memory and files.
+	// Exe is nil until a command's first exec, and always under the kernel engine.
 	Exe vfs.Node
 	// Skip is how many leading arguments belong to a loader that the sandbox put in front.
 	Skip int
@@ -33,6 +33,7 @@ type Process struct {
 // inherited is what a fork copies from its parent.
 type inherited struct {
 	image      Image
+	execed     bool
 	undumpable bool
 	coreLimit  unix.Rlimit
 	groups     []uint32
@@ -50,6 +51,9 @@ func (p *Process) Children() iter.Seq[*Process] { return maps.Keys(p.children) }
 
 // Image returns the program that the process runs.
 func (p *Process) Image() Image { return p.image }
+
+// Execed reports whether the process has memory of its own. Until its first exec, a command has init's.
+func (p *Process) Execed() bool { return p.execed }
 
 // Undumpable reports what the guest has set with PR_SET_DUMPABLE. The real flag never changes, since the
 // supervisor could then not read the guest's memory.
@@ -83,5 +87,5 @@ func (c ProcessControl) Exec(caller *Thread) {
 	if caller.nextImage != nil {
 		p.image = *caller.nextImage
 	}
-	p.undumpable = false
+	p.undumpable, p.execed = false, true
 }

@@ -35,7 +35,7 @@ type Thread struct {
 // Cred returns who the thread is.
 func (t *Thread) Cred() *cred.Cred { return t.cred }
 
-// Cwd returns the working directory.
+// Cwd returns the working directory, or nil if the engine leaves that to the kernel.
 func (t *Thread) Cwd() vfs.Node { return t.position.cwd }
 
 // Umask returns the bits that new files lack.

@@ -24,6 +24,9 @@ type Engine interface {
 	// Do runs one operation for a caller. files must not be used after it returns.
 	Do(caller Caller, operation func(files Files) error) error
 
+	// BeforeCommand is Do for the search for a command's directory and program.
+	BeforeCommand(caller Caller, search func(files Files) error) error
+
 	// Changes gives what differs from the host, and Import takes the same from an archive.
 	Changes() changes.Source
 	Import() changes.Target
@@ -32,7 +35,7 @@ type Engine interface {
 	// open for writing.
 	Snapshot(mayBeOpen bool) (Snapshot, error)
 	// Reset discards every change. No guest may be running.
-	Reset()
+	Reset() error
 	// Close releases the engine's descriptors and waits for its goroutines. Init removes the store.
 	Close()
 }

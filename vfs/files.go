@@ -38,7 +38,9 @@ type Node interface {
 
 // Path is a name to resolve.
 type Path struct {
-	From   Node   // where a relative name starts; an empty name is From itself
+	// From is where a relative name starts, and an empty name is From itself. It is nil for the working directory of
+	// a thread whose engine leaves that to the kernel.
+	From   Node
 	Name   string // bytes, not text
 	Follow bool   // follow a symlink in the last place
 }

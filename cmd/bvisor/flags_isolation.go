@@ -15,13 +15,15 @@ var layerNames = []string{string(bvisor.Landlock), string(bvisor.Namespaces), st
 func init() {
 	addFlags("Isolation", func(flags *pflag.FlagSet) hooks {
 		user := flags.String("user", "", "run as `USER`: a name, a uid or uid:gid (root only)")
+		engine := flags.String("engine", "", "serve files with `ENGINE`: portable (the default), kernel or auto")
 		without := flags.StringSlice("without", nil, "turn off `LAYERS`, from "+strings.Join(layerNames, ","))
 		require := flags.StringSlice("require", nil, "refuse to start without these `LAYERS`")
+		completeWith(flags, "engine", string(bvisor.PortableEngine), string(bvisor.KernelEngine), string(bvisor.AutoEngine))
 		completeWith(flags, "without", layerNames...)
 		completeWith(flags, "require", layerNames...)
 
 		return hooks{configure: func(cfg *bvisor.Config) (err error) {
-			cfg.User = *user
+			cfg.User, cfg.Engine = *user, bvisor.Engine(*engine)
 			if cfg.Without, err = layers("without", *without); err != nil {
 				return err
 			}

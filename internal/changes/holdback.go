@@ -162,6 +162,11 @@ func (h *holdback) alike(c *Change) *lookalikes {
 	if c.Kind == Untouched || c.New == nil || c.New.data == nil && (c.New.Kind() != unix.S_IFLNK || c.New.Source != "") {
 		return nil
 	}
+	// An engine may hold the bytes of a file that has only been moved. They are no copy of any other.
+	if from, known := h.survey.layer.Origins[c.New.MovedFrom]; known && c.New.data != nil &&
+		c.New.Mtime == host.Timespec(from.Mtime) && uint64(c.New.Size) == from.Size && c.New.MovedFrom != c.Path {
+		return nil
+	}
 	return h.unmatched[shapeOf(c.New)]
 }
 

@@ -138,6 +138,13 @@ func (f *File) CopyTo(target int, offset int64, count int) (n int, errno unix.Er
 	return f.table.call(unix.SYS_SENDFILE, uintptr(target), uintptr(f.fd), uintptr(unsafe.Pointer(&offset)), uintptr(count), 0)
 }
 
+// Closed reports whether Close has been called.
+func (f *File) Closed() bool {
+	f.closing.RLock()
+	defer f.closing.RUnlock()
+	return f.fd < 0
+}
+
 // Close closes the file, or arranges for that to happen once it is safe. A nil File needs no closing.
 func (f *File) Close() error {
 	if f == nil {

@@ -60,6 +60,11 @@ func (s Source) Open(flags int, table *Table) (*File, unix.Errno) {
 	}
 }
 
+// OpenApart opens the file that a descriptor refers to in a table of its own, which no fork copies.
+func OpenApart(source, flags int) (*File, unix.Errno) {
+	return openApart(source, flags|unix.O_CLOEXEC|unix.O_NOCTTY, nil)
+}
+
 func openApart(source, flags int, table *Table) (*File, unix.Errno) {
 	f := &File{table: table, sink: -1}
 	if table == nil {

@@ -66,6 +66,9 @@ func (h host) explain(stage wire.Stage, errno unix.Errno) *Failure {
 	case wire.StageTrace:
 		action = "trace the sandbox's processes"
 		reason, remedy = h.whyNoTrace()
+	case wire.StageNamespaces:
+		action = "make namespaces"
+		remedy = `allow user namespaces (user.max_user_namespaces, and on Ubuntu an AppArmor profile with "userns"), or in a container clone's namespace flags`
 	case wire.StageCredentials:
 		action, remedy = "set the guests' user and capabilities", "choose a user that exists in this user namespace, and allow capset"
 	case wire.StageLandlock:

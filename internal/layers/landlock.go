@@ -48,6 +48,12 @@ func LandlockFor(abi int) (l Landlock) {
 	return l
 }
 
+// WithoutFiles returns the ruleset for guests that open their own files.
+func (l Landlock) WithoutFiles() Landlock {
+	l[0] = 0
+	return l
+}
+
 // ScopesSignals reports whether the ruleset keeps guests' signals from the host's processes.
 func (l Landlock) ScopesSignals() bool { return l[2]&unix.LANDLOCK_SCOPE_SIGNAL != 0 }
 

@@ -94,8 +94,9 @@ func (m *Monitor) Exited(pid int, status syscall.WaitStatus, cpu time.Duration, 
 	}
 	// RLIMIT_FSIZE stops a writer with a signal, or with an error that the supervisor does not see.
 	commandFailed := status != 0 && p.parent == nil // only the driver changes parent
-	if limit == "" && m.Plan.MaxFileSize > 0 &&
-		(status.Signal() == syscall.SIGXFSZ || commandFailed && !p.command.startedFull && m.store.full(true)) {
+	tooLarge := m.Plan.MaxFileSize > 0 && status.Signal() == syscall.SIGXFSZ
+	if limit == "" && (m.Plan.MaxFileSize > 0 || m.StoreUsage != nil) &&
+		(tooLarge || commandFailed && !p.command.startedFull && m.store.full(true)) {
 		limit = Disk
 	}
 

@@ -15,6 +15,8 @@ import (
 type Options struct {
 	Plan  Plan
 	Store string
+	// StoreUsage, if set, measures a store that enforces the disk limit by itself.
+	StoreUsage func() (used int64, full bool)
 	// WithoutCgroups samples every limit. RequireCgroups refuses to sample memory or CPU.
 	WithoutCgroups, RequireCgroups bool
 	// Send passes a request to init. It is called from any goroutine.
@@ -50,13 +52,13 @@ type Monitor struct {
 func New(options Options) *Monitor {
 	return &Monitor{
 		Options: options, commands: map[uint64]*command{}, processes: map[int]*process{},
-		store: &store{dir: options.Store, limit: options.Plan.Disk, last: new(storeScan)},
+		store: &store{dir: options.Store, limit: options.Plan.Disk, last: new(storeScan), own: options.StoreUsage},
 	}
 }
 
 // Start enforces the plan, before any command runs. With no memory or CPU limit it makes no cgroup.
 func (m *Monitor) Start() error {
-	if m.Plan.Disk > 0 {
+	if m.Plan.Disk > 0 && m.StoreUsage == nil {
 		m.sampler.disk = &diskGuard{store: m.store, scanned: time.Now()}
 		m.sampler.disk.noteFreeSpace()
 	}

@@ -71,6 +71,9 @@ type Plan struct {
 	storeInMemory bool
 }
 
+// OwnTmpfs, as a store's parent, says that the store is a tmpfs whose size is the disk limit.
+const OwnTmpfs = ""
+
 // NewPlan fills in the defaults, for a store that will be made under storeParent.
 func NewPlan(asked Settings, storeParent string) (Plan, error) {
 	if err := asked.Validate(); err != nil {
@@ -80,7 +83,9 @@ func NewPlan(asked Settings, storeParent string) (Plan, error) {
 		return Plan{}, err
 	}
 	var fs unix.Statfs_t
-	if err := unix.Statfs(storeParent, &fs); err != nil {
+	if storeParent == OwnTmpfs {
+		fs.Type = unix.TMPFS_MAGIC
+	} else if err := unix.Statfs(storeParent, &fs); err != nil {
 		return Plan{}, fmt.Errorf("measure the space in %s: %w", storeParent, err)
 	}
 	return plan(asked, &fs, thisHost()), nil

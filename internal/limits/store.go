@@ -23,6 +23,8 @@ const (
 type store struct {
 	dir   string
 	limit int64 // zero for none
+	// own, if set, is Options.StoreUsage. Nothing is scanned then.
+	own func() (used int64, full bool)
 
 	mu       sync.Mutex
 	last     *storeScan
@@ -185,6 +187,10 @@ func (s *store) reserve(bytes int64) bool {
 }
 
 func (s *store) usage() (used int64, holding bool) {
+	if s.own != nil {
+		used, _ = s.own()
+		return used, false
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.used, s.holding
@@ -192,6 +198,10 @@ func (s *store) usage() (used int64, holding bool) {
 
 // full reports whether the store has reached its limit, after a quick scan if fresh is set.
 func (s *store) full(fresh bool) bool {
+	if s.own != nil {
+		_, full := s.own()
+		return full
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if fresh {

@@ -56,6 +56,12 @@ func Parent(wanted string, preferDisk bool) (string, error) {
 		strings.Join(reasons, "; "))
 }
 
+// OnDisk reports whether a directory is known to be on anything but a tmpfs.
+func OnDisk(dir string) bool {
+	var info unix.Statfs_t
+	return unix.Statfs(dir+"/", &info) == nil && info.Type != unix.TMPFS_MAGIC
+}
+
 func usable(dir string, space uint64) (string, error) {
 	var info unix.Statfs_t
 	err := unix.Statfs(dir+"/", &info)

@@ -65,18 +65,27 @@ const (
 
 // UserXattrs returns the object's extended attributes in the user namespace.
 func (o Object) UserXattrs() (map[string]string, unix.Errno) {
+	return o.Xattrs(func(name string) bool { return strings.HasPrefix(name, UserXattrPrefix) })
+}
+
+var xattrBuffers = sync.Pool{New: func() any { return new([MaxXattr]byte) }}
+
+// Xattrs returns those of the object's extended attributes whose names are wanted.
+func (o Object) Xattrs(wanted func(name string) bool) (map[string]string, unix.Errno) {
 	path := o.Path()
 	if size, _ := unix.Listxattr(path, nil); size <= 0 {
 		return nil, 0
 	}
-	buf := make([]byte, MaxXattr)
+	room := xattrBuffers.Get().(*[MaxXattr]byte)
+	defer xattrBuffers.Put(room)
+	buf := room[:]
 	size, err := unix.Listxattr(path, buf)
 	if err != nil {
 		return nil, sys.Errno(err)
 	}
 	found := map[string]string{}
 	for name := range strings.SplitSeq(string(buf[:size]), "\x00") {
-		if !strings.HasPrefix(name, UserXattrPrefix) {
+		if name == "" || !wanted(name) {
 			continue
 		}
 		if size, err := unix.Getxattr(path, name, buf); err == nil {
@@ -96,4 +105,14 @@ func WriteAll(fd int, data []byte) unix.Errno {
 		data = data[max(n, 0):]
 	}
 	return 0
+}
+
+// IsPrivileged reports whether running a file grants ids or capabilities. A chmod that adds an execute bit
+// clears the id bits, but leaves capabilities.
+func (o Object) IsPrivileged() bool {
+	if o.Stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 && o.Stat.Mode&0o111 != 0 {
+		return true
+	}
+	_, err := unix.Getxattr(o.Path(), "security.capability", nil)
+	return err == nil
 }

@@ -36,7 +36,7 @@ func (w sharedWriter) open(n Node, flags int) (Opened, error) {
 	if errno != 0 {
 		return Opened{}, errno
 	}
-	if accessFor(flags)&unix.W_OK != 0 && isPrivileged(o) {
+	if accessFor(flags)&unix.W_OK != 0 && o.IsPrivileged() {
 		return Opened{}, unix.EACCES // a write through mmap would keep the privilege
 	}
 	flags &= passedFlags | unix.O_TRUNC
@@ -45,16 +45,6 @@ func (w sharedWriter) open(n Node, flags int) (Opened, error) {
 		return Opened{}, errno
 	}
 	return opened(file, n, host.IDOf(o.Stat), flags), nil
-}
-
-// isPrivileged reports whether running a file grants ids or capabilities. A chmod that adds
-// an execute bit clears the id bits, but leaves capabilities.
-func isPrivileged(o host.Object) bool {
-	if o.Stat.Mode&privilegeBits != 0 && o.Stat.Mode&0o111 != 0 {
-		return true
-	}
-	_, err := unix.Getxattr(o.Path(), "security.capability", nil)
-	return err == nil
 }
 
 func (w sharedWriter) openProgram(n Node) (Program, error) {
@@ -100,6 +90,11 @@ func (w sharedWriter) hasRulesBelow(at place) bool {
 	return w.private.op.fs.view.NamesPathsBelow(at.hostPath())
 }
 
+// decidesView is hasRulesBelow for a symlink, which can also choose what a path to expose or share means.
+func (w sharedWriter) decidesView(at place) bool {
+	return w.hasRulesBelow(at) || w.private.op.fs.view.Named(at.hostPath())
+}
+
 func (w sharedWriter) create(at place, mode uint32, target string) (Node, unix.Errno) {
 	kind := mode & unix.S_IFMT
 	if kind == unix.S_IFSOCK || kind == unix.S_IFIFO {
@@ -112,7 +107,7 @@ func (w sharedWriter) create(at place, mode uint32, target string) (Node, unix.E
 			err = unix.Mkdirat(dir, at.name, mode&0o1777)
 		case kind != unix.S_IFLNK:
 			err = unix.Mknodat(dir, at.name, mode&^privilegeBits, 0)
-		case w.hasRulesBelow(at):
+		case w.decidesView(at):
 			err = unix.EACCES
 		default:
 			err = unix.Symlinkat(target, dir, at.name)
@@ -163,7 +158,7 @@ func (sharedWriter) createUnnamed(Node, int, uint32) (Opened, unix.Errno) {
 }
 
 func (w sharedWriter) link(n Node, at place) unix.Errno {
-	if n.kind == unix.S_IFLNK && w.hasRulesBelow(at) {
+	if n.kind == unix.S_IFLNK && w.decidesView(at) {
 		return unix.EACCES
 	}
 	return w.inDir(at, func(dir int) unix.Errno {
@@ -216,6 +211,9 @@ func (w sharedWriter) rename(from, to renameEnd, flags uint) unix.Errno {
 	// Rules go by path, so moving a directory would carry hidden files out from under theirs.
 	if w.hasRulesBelow(from.place) || w.hasRulesBelow(to.place) {
 		return unix.EBUSY
+	}
+	if from.node.kind == unix.S_IFLNK && w.decidesView(to.place) || flags == unix.RENAME_EXCHANGE && to.node.kind == unix.S_IFLNK && w.decidesView(from.place) {
+		return unix.EACCES
 	}
 	if st, errno := host.Lstat(newPath); !to.exists && errno == 0 && fs.view.HidesLink(st) {
 		return unix.EACCES

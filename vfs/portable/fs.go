@@ -86,6 +86,11 @@ func (fs *FS) Do(caller vfs.Caller, operation func(vfs.Files) error) error {
 	return operation(files{op})
 }
 
+// BeforeCommand implements vfs.Engine. This engine looks at the host afresh in every call.
+func (fs *FS) BeforeCommand(caller vfs.Caller, search func(vfs.Files) error) error {
+	return fs.Do(caller, search)
+}
+
 // Changes implements vfs.Engine.
 func (fs *FS) Changes() changes.Source { return source{fs} }
 
@@ -120,10 +125,11 @@ func (fs *FS) Snapshot(mayBeOpen bool) (vfs.Snapshot, error) {
 }
 
 // Reset implements vfs.Engine.
-func (fs *FS) Reset() {
+func (fs *FS) Reset() error {
 	fs.copies.generation++
 	fs.overlay.Replace(fs.pristine.Clone(), fs.terminals.isDevice)
 	fs.store.ReturnBorrowed()
+	return nil
 }
 
 // Close implements vfs.Engine.

@@ -15,14 +15,6 @@ import (
 	"github.com/bvisor/bvisor/vfs/portable/overlay"
 )
 
-var (
-	errShared    = errors.New("it is in a shared path, where changes would reach the host")
-	errBuiltin   = errors.New("the sandbox has its own")
-	errTwice     = errors.New("it is in the archive twice")
-	errNoRoom    = errors.New("it does not fit in the sandbox's disk limit")
-	errLinkOuter = errors.New("it is a hard link to something that is not an earlier file of the archive")
-)
-
 // importer puts the members of an archive in an overlay that no guest has used. It implements changes.Target.
 type importer struct {
 	fs     *FS
@@ -49,7 +41,7 @@ func (im *importer) Put(m *changes.Member) (*os.File, error) {
 	fd, err := im.put(op, m)
 	switch {
 	case errors.Is(err, unix.ENOSPC):
-		return nil, errNoRoom
+		return nil, changes.ErrNoRoom
 	case fd < 0:
 		return nil, err
 	}
@@ -58,7 +50,7 @@ func (im *importer) Put(m *changes.Member) (*os.File, error) {
 
 func (im *importer) Reserve(bytes int64) error {
 	if !im.fs.store.Quota.Room(bytes) {
-		return errNoRoom
+		return changes.ErrNoRoom
 	}
 	return nil
 }
@@ -76,11 +68,11 @@ func (im *importer) put(op *Op, m *changes.Member) (fd int, err error) {
 	tree := op.overlay
 	switch _, twice := im.placed[m.Path]; {
 	case twice:
-		return -1, errTwice
+		return -1, changes.ErrTwice
 	case tree.CheckRoom() != 0:
 		return -1, fmt.Errorf("the directories that lead to the archive's members take over %d MiB of memory", overlay.MaxMemory>>20)
 	case im.fs.view.Check(m.Path).Shared:
-		return -1, errShared
+		return -1, changes.ErrShared
 	}
 	im.placed[m.Path] = nil
 	dir, err := im.parent(op, m)
@@ -104,11 +96,11 @@ func (im *importer) putIn(op *Op, dir *overlay.Inode, m *changes.Member) (fd int
 		case present.isBuiltin() && m.New.IsDir() && im.fs.isStandIn(m.Path):
 			return -1, nil // the archive's sandbox made or changed a directory that this one starts with
 		case present.isBuiltin():
-			return -1, errBuiltin
+			return -1, changes.ErrBuiltin
 		case present.IsDir() && m.New.IsDir() && !m.Opaque && (m.Replaces || m.TimeOnly):
 			return -1, im.updateDir(op, present, m)
 		case present.Private() != nil:
-			return -1, errors.New("it comes after members that are below it")
+			return -1, changes.ErrOutOfOrder
 		}
 	}
 	replaced := removeReplaced(op, m)
@@ -123,7 +115,7 @@ func (im *importer) putIn(op *Op, dir *overlay.Inode, m *changes.Member) (fd int
 	}
 	in := im.placed[m.LinkTo]
 	if in == nil || in.IsDir() {
-		return -1, errLinkOuter
+		return -1, changes.ErrLinkOuter
 	}
 	if in.Nlink >= maxHostLinks {
 		return -1, unix.EMLINK
@@ -143,7 +135,7 @@ func (im *importer) parent(op *Op, m *changes.Member) (*overlay.Inode, error) {
 			return nil, unix.ENAMETOOLONG
 		}
 		if at.IsGenerated() || at.isReadOnly() {
-			return nil, errBuiltin
+			return nil, changes.ErrBuiltin
 		}
 		if i == len(parts)-1 {
 			break
@@ -159,7 +151,7 @@ func (im *importer) parent(op *Op, m *changes.Member) (*overlay.Inode, error) {
 			return nil, errno
 		}
 		if at = next; !at.IsDir() {
-			return nil, fmt.Errorf("it leads through %q, which is a symlink or a file", "/"+path.Join(parts[:i+1]...))
+			return nil, changes.LeadsThrough("/" + path.Join(parts[:i+1]...))
 		}
 	}
 	dir, errno := copier{op}.copyUpMetadata(&at)
@@ -208,7 +200,7 @@ func (im *importer) updateDir(op *Op, n Node, m *changes.Member) error {
 	}
 	if !m.TimeOnly {
 		if !op.cred.Owns(in.UID) && (m.New.Mode != in.Mode || op.Access(n, unix.W_OK) != 0) {
-			return errors.New("it changes a directory that the sandbox's user does not own")
+			return changes.ErrNotOwned
 		}
 		if m.Stale {
 			in.Origin.Attributes = cred.Attributes{}
@@ -238,7 +230,7 @@ func (im *importer) create(op *Op, at overlay.Link, m *changes.Member, replaced 
 		return -1, nil
 	}
 	if op.checkFileSize(o.Size) != 0 {
-		return -1, errNoRoom
+		return -1, changes.ErrNoRoom
 	}
 	b, fd, errno := im.fs.store.Create(unix.S_IFREG, unix.O_WRONLY)
 	if errno != 0 {
@@ -248,16 +240,10 @@ func (im *importer) create(op *Op, at overlay.Link, m *changes.Member, replaced 
 	return fd, nil
 }
 
-// applyAttributes gives an inode the mode, owner and xattrs of o. Unless the guests are root, an imported
-// file belongs to their user, or keeps the owner of the host file that it replaces.
+// applyAttributes gives an inode the mode, owner and xattrs of o.
 func applyAttributes(op *Op, in *overlay.Inode, o *changes.Object, replaced cred.Attributes) error {
 	in.Mode = o.Mode
-	if kept := replaced.Mode != 0 && o.UID == replaced.UID; op.cred.UID == 0 || kept {
-		in.UID = o.UID
-	}
-	if kept := replaced.Mode != 0 && o.GID == replaced.GID; op.cred.UID == 0 || kept || op.cred.InGroup(o.GID) {
-		in.GID = o.GID
-	}
+	in.UID, in.GID = changes.ImportedOwner(op.cred, o, replaced)
 	xattrs := map[string]string{}
 	for name, value := range o.Xattrs {
 		switch errno := checkXattrName(op.cred, name, unix.EPERM); {

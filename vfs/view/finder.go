@@ -116,7 +116,8 @@ func (f *Finder) EachEntry(dir string, visit func(host.Dirent) bool) unix.Errno 
 
 // eachPassageEntry lists a hidden directory, which holds just the ways to what is visible below it.
 func (f *Finder) eachPassageEntry(dir string, visit func(host.Dirent) bool) {
-	for _, name := range f.view.namesBelow(dir) {
+	names, _ := f.view.NamesBelow(dir)
+	for _, name := range names {
 		path := host.Join(dir, name)
 		if !f.view.Check(path).Visible {
 			continue

@@ -29,6 +29,8 @@ type Policy struct {
 	GuestHome string
 	// Store, if set, is the sandbox's store. It is hidden so that no shared directory above it can move.
 	Store string
+	// KeepMounts asks for View.HostMounts.
+	KeepMounts bool
 }
 
 // A StandIn is a directory of the sandbox's own, in place of a hidden one that programs need. What the
@@ -84,7 +86,9 @@ func New(p Policy) (*View, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell where else the hidden paths are mounted: %w", err)
 	}
-	v.hideAliases(mounts)
+	if v.hideAliases(mounts); p.KeepMounts {
+		v.mounts = mounts
+	}
 	if ownRun && !v.Check(run).Whole() {
 		v.standIns = append(v.standIns, StandIn{Path: run})
 	}
@@ -159,10 +163,11 @@ func (v *View) hideRule(path string, p *Policy, realDir string) error {
 	if len(parts) > 0 {
 		if start, fault := compilePattern(parts); fault != "" {
 			why += ", and it is no valid pattern: " + fault
-		} else if matches, complete := v.hidePattern(base, start, realDir); matches {
-			found = true
-		} else if why = "no path matches it"; !complete {
-			why = fmt.Sprintf("none of the first %d paths below %q matches it", maxPatternScan, base)
+		} else {
+			matches, complete := v.hidePattern(base, start, realDir)
+			if v.pattern, found, why = path, found || matches, "no path matches it"; !complete {
+				why = fmt.Sprintf("none of the first %d paths below %q matches it", maxPatternScan, base)
+			}
 		}
 	}
 	if found {
@@ -197,8 +202,9 @@ func (v *View) reveal(path string, effect effect) error {
 	}
 	v.showLinks(path, MaxSymlinks)
 	if effect == share || !v.Check(real).Shared {
-		v.rules.add(real, effect, "").named = true
+		v.rules.add(real, effect, "")
 	}
+	v.rules.at(real).named = true
 	return nil
 }
 

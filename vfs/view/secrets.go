@@ -43,7 +43,7 @@ func (v *View) HidesLink(st *host.Stat) bool {
 	if v.secrets.files == nil {
 		v.secrets.files = map[host.ID]string{}
 		for _, root := range v.secrets.paths {
-			v.indexFiles(root)
+			v.eachSecretFile(root, func(path string, st *host.Stat) { v.secrets.files[host.IDOf(st)] = path })
 		}
 	}
 	path, found := v.secrets.files[host.IDOf(st)]
@@ -55,15 +55,15 @@ func (v *View) HidesLink(st *host.Stat) bool {
 	return errno == 0 && host.IDOf(now) == host.IDOf(st)
 }
 
-// indexFiles records the hidden regular files at and below root, nearest first.
-func (v *View) indexFiles(root string) {
+// eachSecretFile finds the hidden regular files at and below root, nearest first.
+func (v *View) eachSecretFile(root string, found func(string, *host.Stat)) {
 	var dirs []string
 	visit := func(path string, kind uint32) {
 		if kind == unix.S_IFDIR {
 			dirs = append(dirs, path)
 		} else if kind == unix.S_IFREG && !v.Check(path).Visible {
 			if st, errno := host.Lstat(path); errno == 0 {
-				v.secrets.files[host.IDOf(st)] = path
+				found(path, st)
 			}
 		}
 	}

@@ -3,11 +3,12 @@
 package view
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/internal/hostproc"
 )
 
 // StorePrefix starts the name of every store. No such name is ever
@@ -35,6 +36,8 @@ type View struct {
 	secrets  secrets
 	standIns []StandIn
 	warnings []Warning
+	mounts   []*hostproc.Mount
+	pattern  string // one that it hides by
 }
 
 // Clone returns a view with the same rules.
@@ -125,16 +128,4 @@ func (v *View) SamePatternsBelow(a, b string) bool {
 	v.walk(a, &inA)
 	v.walk(b, &inB)
 	return slices.Equal(inA, inB)
-}
-
-// namesBelow returns the entries of a directory that any rule mentions.
-func (v *View) namesBelow(path string) (names []string) {
-	_, own, builtin := v.walk(path, nil)
-	for _, r := range [...]*rule{own, builtin} {
-		if r != nil {
-			names = slices.AppendSeq(names, maps.Keys(r.below))
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
 }

@@ -22,6 +22,8 @@ type Ready struct {
 
 	// UDPSocket and SegmentTable are the descriptors that Setup asked for, or -1.
 	UDPSocket, SegmentTable int
+	// Kept has the numbers, in init, of the descriptors that the calls of a MakeRoot have made. See Borrow.
+	Kept []int
 }
 
 // maxReadyFDs is how many descriptors a Ready has.
@@ -43,7 +45,7 @@ func (c *Client) AwaitReady() (Ready, error) {
 		return Ready{}, err
 	}
 	if c.closeStderr(); e.Kind == wire.Failed {
-		return Ready{}, layers.Explain(e.Stage, unix.Errno(e.Errno))
+		return Ready{}, explain(&e)
 	}
 	take := func(sent bool) (fd int) {
 		if !sent {
@@ -55,8 +57,37 @@ func (c *Client) AwaitReady() (Ready, error) {
 	return Ready{
 		Listener: take(true), Store: take(true), UDPSocket: take(e.HasUDPSocket), SegmentTable: take(e.HasSegmentTable),
 		Launcher: int(e.Tid), Namespaced: e.Namespaced, HostnameUnset: e.HostnameUnset, WhyNoNamespaces: unix.Errno(e.Errno),
+		Kept: e.Kept(),
 	}, nil
 }
+
+// AwaitMounting comes before AwaitReady, if Setup has Mounts. It returns the launcher's pid, and the number that
+// its next descriptor will get.
+func (c *Client) AwaitMounting() (launcher, freeFD int, err error) {
+	e, _, err := c.receiveWithFDs()
+	if err == nil && e.Kind == wire.Failed {
+		err = explain(&e)
+	}
+	return int(e.Tid), int(e.Caller), err
+}
+
+// MountError says that the launcher failed in one of the calls of a Setup's Mounts or of a MakeRoot.
+type MountError struct {
+	Call  int // counted through both
+	Errno unix.Errno
+}
+
+func (e *MountError) Error() string { return fmt.Sprintf("mount call %d failed: %v", e.Call, e.Errno) }
+
+func explain(failed *wire.Event) error {
+	if failed.Stage == wire.StageMounts {
+		return &MountError{int(failed.Ticket), unix.Errno(failed.Errno)}
+	}
+	return layers.Explain(failed.Stage, unix.Errno(failed.Errno))
+}
+
+// Borrow returns a copy of one of init's descriptors.
+func (c *Client) Borrow(fd int) (int, error) { return unix.PidfdGetfd(c.pidfd, fd, 0) }
 
 func (c *Client) receiveWithFDs() (e wire.Event, fds []int, err error) {
 	control := make([]byte, unix.CmsgSpace(4*maxReadyFDs))

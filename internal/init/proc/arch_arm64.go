@@ -12,6 +12,7 @@ const (
 	sysSchedSetattr    = 274
 	sysSchedGetattr    = 275
 	sysSeccomp         = 277
+	sysStatx           = 291
 	sysExecveat        = 281
 	sysEpollPwait2     = 441
 	sysIOPgetevents    = 292

@@ -42,6 +42,9 @@ func (t *tracer) spawn(r *wire.Spawn) {
 	if r.Terminal >= 0 {
 		s.must(syscall.SYS_IOCTL, uintptr(r.Terminal), syscall.TIOCSCTTY, 0)
 	}
+	if r.Dir != "" {
+		s.must(syscall.SYS_CHDIR, ref(s, cString(r.Dir)))
+	}
 	s.must(syscall.SYS_RT_SIGPROCMASK, sigSetMask, ref(s, new(uint64)), 0, sigsetSize)
 	s.must(syscall.SYS_EXECVE, ref(s, cString(r.Path)), s.vector(r.Args), s.vector(r.Env))
 

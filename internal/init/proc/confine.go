@@ -51,17 +51,25 @@ func (t *tracer) addPrivilegeDrop(s *script, inUserNamespace bool) {
 	// The bounding set stays, because the kernel refuses to run a program whose file capabilities are
 	// outside it. Under no_new_privs an exec grants only what the process had, which is nothing. For root,
 	// these bits are a second defence; they need CAP_SETPCAP.
-	if t.setup.UID == 0 {
+	switch {
+	case t.setup.UID == 0 && t.hasMounts():
+		t.addBoundingSet(s)
+	case t.setup.UID == 0:
 		s.try(syscall.SYS_PRCTL, syscall.PR_SET_SECUREBITS, secureNoRoot|secureNoRootLocked)
 	}
 	if t.setup.SwitchUser {
+		if t.hasMounts() {
+			s.must(syscall.SYS_PRCTL, syscall.PR_SET_KEEPCAPS, 1)
+		}
 		groups := append(t.setup.Groups, 0)
 		uid, gid := uintptr(t.setup.UID), uintptr(t.setup.GID)
 		s.must(syscall.SYS_SETGROUPS, uintptr(len(groups)-1), ref(s, &groups[0]))
 		s.must(syscall.SYS_SETRESGID, gid, gid, gid)
 		s.must(syscall.SYS_SETRESUID, uid, uid, uid)
 	}
-	if inUserNamespace || hasCapabilities() { // a service that has none may be forbidden the call
+	if t.hasMounts() {
+		t.addGuestCapabilities(s)
+	} else if inUserNamespace || hasCapabilities() { // a service that has none may be forbidden the call
 		s.must(syscall.SYS_CAPSET, ref(s, &[2]uint32{capabilityVersion3}), ref(s, new([6]uint32)))
 	}
 	s.must(syscall.SYS_PRCTL, prSetNoNewPrivs, 1)
@@ -76,7 +84,7 @@ func hasCapabilities() bool {
 
 // addLandlock returns the ruleset, or -1. The caller closes it once the script has run.
 func (t *tracer) addLandlock(s *script) (int, syscall.Errno) {
-	if t.setup.Landlock[0] == 0 {
+	if t.setup.Landlock == [3]uint64{} {
 		return -1, 0
 	}
 	s.stage = wire.StageLandlock

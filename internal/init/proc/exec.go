@@ -190,14 +190,14 @@ func (t *tracer) execed(leader *task) {
 	}
 	leader.space, leader.restart = new(addressSpace), restartState{}
 	if s := leader.command.script; s != nil {
-		if t.limiter.joinCgroups(leader.tid) != 0 {
+		if t.limiter.joinCgroups(leader.tid) != 0 || t.hasMounts() && runsInit(leader.tid) {
 			s.steps[len(s.steps)-1].result = -int64(syscall.EPERM) // as the exec's own failure
 			_ = syscall.Kill(leader.tid, syscall.SIGKILL)
 			return
 		}
 	}
 	t.link.send(wire.Event{Kind: wire.Execed, Tid: int32(leader.tid), Caller: int32(former)})
-	if plan == nil || !runsAsPlanned(leader.tid, plan) {
+	if !t.setup.Mounts.UnplannedExec && (plan == nil || !runsAsPlanned(leader.tid, plan)) {
 		_ = syscall.Kill(leader.tid, syscall.SIGKILL)
 		return
 	}

@@ -17,6 +17,8 @@ type launcher struct {
 	wakeFD int   // an eventfd on which it waits before each clone
 	clone  *step // its onZero is the next command's script
 	queue  []*command
+
+	mounting mounting
 }
 
 const (
@@ -38,15 +40,8 @@ func (t *tracer) start(setup *wire.Setup) {
 	if errno != 0 {
 		t.fail(wire.StageStore, errno)
 	}
-	choices := []uintptr{0}
-	if setup.Namespaces {
-		choices = []uintptr{namespaceFlags, namespaceFlags | syscall.CLONE_NEWUSER, 0}
-		if setup.SwitchUser {
-			choices = []uintptr{namespaceFlags, 0}
-		}
-	}
 	var stage wire.Stage
-	for _, namespaces := range choices {
+	for _, namespaces := range t.namespaceChoices() {
 		whyNoNamespaces := errno
 		var made launcherFDs
 		made, stage, errno = t.launch(namespaces, true)
@@ -64,6 +59,7 @@ func (t *tracer) start(setup *wire.Setup) {
 		if !ready.Namespaced {
 			ready.Errno = uint32(whyNoNamespaces)
 		}
+		t.launcher.mounting.report(&ready)
 		fds := []int{made.listener, store}
 		if ready.HasUDPSocket {
 			fds = append(fds, made.udpSocket)
@@ -78,8 +74,24 @@ func (t *tracer) start(setup *wire.Setup) {
 	t.fail(stage, errno)
 }
 
+// namespaceChoices returns the clone flags to try, best first.
+func (t *tracer) namespaceChoices() []uintptr {
+	const withMounts = namespaceFlags | syscall.CLONE_NEWNS | syscall.CLONE_NEWCGROUP
+	switch {
+	case t.hasMounts() && t.setup.Mounts.UserNamespace:
+		return []uintptr{withMounts | syscall.CLONE_NEWUSER}
+	case t.hasMounts():
+		return []uintptr{withMounts}
+	case !t.setup.Namespaces:
+		return []uintptr{0}
+	case t.setup.SwitchUser:
+		return []uintptr{namespaceFlags, 0}
+	}
+	return []uintptr{namespaceFlags, namespaceFlags | syscall.CLONE_NEWUSER, 0}
+}
+
 func (t *tracer) fail(stage wire.Stage, errno syscall.Errno) {
-	t.link.send(wire.Event{Kind: wire.Failed, Stage: stage, Errno: uint32(errno)})
+	t.link.send(wire.Event{Kind: wire.Failed, Stage: stage, Errno: uint32(errno), Ticket: uint64(t.launcher.mounting.failed())})
 	t.shutDown()
 }
 
@@ -107,6 +119,9 @@ func (t *tracer) launch(namespaces uintptr, setHostname bool) (fds launcherFDs, 
 	if namespaces != 0 {
 		loopbackSocket, udpSocket, segmentTable = t.addNamespaceSetup(s, setHostname)
 	}
+	if t.hasMounts() {
+		t.addFirstMounts(s)
+	}
 	t.addPrivilegeDrop(s, namespaces&syscall.CLONE_NEWUSER != 0)
 	ruleset, errno := t.addLandlock(s)
 	if errno != 0 {
@@ -123,11 +138,13 @@ func (t *tracer) launch(namespaces uintptr, setHostname bool) (fds launcherFDs, 
 	runSteps(clone)
 	_, _ = sys(syscall.SYS_RT_SIGPROCMASK, sigSetMask, saved, 0, sigsetSize)
 	if clone.result < 0 {
-		_ = syscall.Close(l.wakeFD)
+		if _ = syscall.Close(l.wakeFD); namespaces != 0 {
+			return fds, wire.StageNamespaces, syscall.Errno(-clone.result)
+		}
 		return fds, wire.StageLauncher, syscall.Errno(-clone.result)
 	}
 	l.pid = int(clone.result)
-	stage, errno = l.attach(namespaces)
+	stage, errno = l.attach(namespaces, t.finishMounts)
 	fds = launcherFDs{listener.descriptor(), udpSocket.descriptor(), segmentTable.descriptor()}
 	defer closeAll([]int{loopbackSocket.descriptor()})
 	if errno == 0 && namespaces != 0 {
@@ -160,8 +177,9 @@ func (l *launcher) kill() {
 	}
 }
 
-// attach traces the new launcher and waits for it to finish confining itself.
-func (l *launcher) attach(namespaces uintptr) (wire.Stage, syscall.Errno) {
+// attach traces the new launcher and waits for it to finish confining itself. It calls paused
+// when the launcher stops between its mounts.
+func (l *launcher) attach(namespaces uintptr, paused func()) (wire.Stage, syscall.Errno) {
 	stage, errno := wire.StageTrace, ptrace(ptraceSeize, l.pid, traceOptions)
 	if errno == 0 && namespaces&syscall.CLONE_NEWUSER != 0 {
 		stage, errno = wire.StageNamespaces, mapCallerIDs(l.pid)
@@ -177,6 +195,10 @@ func (l *launcher) attach(namespaces uintptr) (wire.Stage, syscall.Errno) {
 		}
 		if !status.Stopped() {
 			break
+		}
+		if m := &l.mounting; m.resume != nil && status.StopSignal() == syscall.SIGSTOP && paused != nil {
+			paused()
+			paused = nil
 		}
 		_ = ptrace(syscall.PTRACE_CONT, l.pid, 0)
 		if status.TrapCause() == ptraceEventSeccomp {

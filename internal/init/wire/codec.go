@@ -18,6 +18,7 @@ const (
 	kindDeprioritise
 	kindExpire
 	kindSampled
+	kindMakeRoot
 )
 
 // Encode returns the frame for a request.
@@ -64,6 +65,8 @@ func Decode(buf []byte) (r Request, size int) {
 		r = new(Expire)
 	case kindSampled:
 		r = new(Sampled)
+	case kindMakeRoot:
+		r = new(MakeRoot)
 	}
 	c.buf = buf[headerSize+1 : size]
 	r.visitFields(&c)
@@ -136,6 +139,7 @@ func (r *Setup) visitFields(c *codec) {
 	number(c, &r.MaxFileSize)
 	flag(c, &r.UDPSocket)
 	flag(c, &r.SegmentTable)
+	r.Mounts.visitFields(c)
 }
 
 func (*Spawn) kind() byte { return kindSpawn }
@@ -144,6 +148,7 @@ func (r *Spawn) visitFields(c *codec) {
 	text(c, &r.Path)
 	list(c, &r.Args, text)
 	list(c, &r.Env, text)
+	text(c, &r.Dir)
 	number(c, &r.Terminal)
 	number(c, &r.FileLimit.Cur)
 	number(c, &r.FileLimit.Max)

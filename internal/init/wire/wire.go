@@ -32,8 +32,12 @@ const (
 	// The event carries the listener and the store, followed by the UDP socket if
 	// HasUDPSocket is set and the segment table if HasSegmentTable is.
 	Ready EventKind = iota + 1
-	// Failed: the sandbox could not start, because Stage failed with Errno.
+	// Failed: the sandbox could not start, because Stage failed with Errno. For StageMounts, Ticket is the
+	// index of the call, among those of Setup and then of MakeRoot.
 	Failed
+	// Mounting: the launcher, Tid, has made the first calls of Setup.Mounts, and waits for a MakeRoot. Caller is
+	// the number that its next descriptor will get.
+	Mounting
 	// Spawned: Tid is the first process of Command, or Errno says why there is none.
 	Spawned
 	// Forked: the thread Caller made Tid, with CloneFlags.
@@ -98,6 +102,7 @@ const (
 	StageTrace
 	StageNamespaces
 	StageHostname
+	StageMounts
 	StageCredentials
 	StageLandlock
 	StageFilter
@@ -133,6 +138,7 @@ type Setup struct {
 	UDPSocket bool
 	// SegmentTable asks for /proc/sysvipc/shm, opened inside the IPC namespace.
 	SegmentTable bool
+	Mounts       Mounts
 }
 
 // Spawn starts a command. It carries three descriptors: the command's 0, 1 and 2.
@@ -140,6 +146,8 @@ type Spawn struct {
 	Command   uint64
 	Path      string
 	Args, Env []string
+	// Dir, if set, is the real working directory.
+	Dir string
 	// Terminal is the descriptor that becomes the controlling terminal, or -1.
 	Terminal int
 	// FileLimit, unless it is zero, replaces the RLIMIT_NOFILE with which init was started.

@@ -44,6 +44,7 @@ func (s *Store) Create(kind uint32, flags int) (b *Blob, fd int, errno unix.Errn
 	}
 	var st *host.Stat
 	if fd >= 0 {
+		hideFromOverlays(fd)
 		st, errno = host.StatFD(fd)
 	} else if errno == 0 {
 		st, errno = host.StatAt(s.FD, b.Name, 0)
@@ -61,6 +62,16 @@ func (s *Store) Create(kind uint32, flags int) (b *Blob, fd int, errno unix.Errn
 	}
 	b.ID, s.own[b] = host.IDOf(st), struct{}{}
 	return b, fd, 0
+}
+
+// hideFromOverlays marks a file as one whose data is in a lower layer. overlayfs then refuses to look it up. That
+// keeps it from the kernel engine's guests, whose masks hide only the stores that were there when their command began.
+func hideFromOverlays(fd int) {
+	// Where these fail, that engine cannot make overlays of that kind, or runs as another user.
+	_ = unix.Fsetxattr(fd, "user.overlay.metacopy", nil, 0)
+	if unix.Geteuid() == 0 {
+		_ = unix.Fsetxattr(fd, "trusted.overlay.metacopy", nil, 0)
+	}
 }
 
 // Drop gives up a blob, which is removed unless it is pinned or a fork has borrowed it. It reports whether the file

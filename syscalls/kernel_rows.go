@@ -1,0 +1,91 @@
+package syscalls
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/notif"
+	"github.com/bvisor/bvisor/vfs/kernel"
+)
+
+// kernelRows take the place of the table's own under the kernel engine. A later one replaces an earlier.
+func kernelRows(l Layers) []row {
+	const onlyNoted = "the kernel confines it; the supervisor only takes note"
+	rows := []row{
+		native(`open openat openat2 creat stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2
+			readlink readlinkat getdents getdents64 getcwd chdir fchdir lseek
+			inotify_init inotify_init1 inotify_add_watch inotify_rm_watch
+			getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
+			mkdir mkdirat mknod mknodat unlink unlinkat rmdir symlink symlinkat truncate
+			chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat
+			capget capset pidfd_send_signal`),
+
+		virtual("renameat2", noteRename).mayContinue(onlyNoted),
+		spelling("renameat", "renameat2", func(a Args) Args { return Args{a[0], a[1], a[2], a[3]} }),
+		spelling("rename", "renameat2", func(a Args) Args { return Args{cwd, a[0], cwd, a[1]} }),
+		virtual("linkat", noteLink).mayContinue(onlyNoted),
+		spelling("link", "linkat", func(a Args) Args { return Args{cwd, a[0], cwd, a[1]} }),
+
+		virtual("fallocate", noteFallocate).mayContinue(onlyNoted),
+		virtual("ioctl", mountIoctl, 0).except(slices.Concat(ioctlCases(), []notif.Case{notif.When(notif.Allow, notif.Is(1, unix.TIOCINQ, unix.TIOCGPTPEER))})...).
+			mayContinue("only to set an owner that a layer keeps within the sandbox"),
+	}
+	return slices.Concat(rows, kernelLockRows(l), kernelExecRows(l), kernelShareRows(l))
+}
+
+// kernelLockRows leave locks to the kernel, unless one could be on a file of the host's own.
+func kernelLockRows(l Layers) []row {
+	fcntl := virtual("fcntl", mountFcntl, 0).otherwise(notif.Fail(unix.EINVAL)).mayContinue(ownerIsInside)
+	if l.HostObjects {
+		return []row{fcntl.except(fcntlCases(notif.Notify)...), virtual("flock", mountFlock, 0)}
+	}
+	return []row{fcntl.except(fcntlCases(notif.Allow)...), native("flock")}
+}
+
+func kernelExecRows(l Layers) []row {
+	traced := []row{
+		virtual("execveat", mountExec).otherwise(notif.Trace),
+		spelling("execve", "execveat", func(a Args) Args { return Args{cwd, a[0], a[1], a[2]} }),
+	}
+	if l.SeesExec {
+		return traced
+	}
+	// The launcher stops in the tracer by an execve with no path.
+	noPath := virtual("execve", func(MountCall) Verdict { return Errno(unix.EFAULT) })
+	return []row{native("execveat"), noPath.otherwise(notif.Allow).except(notif.When(notif.Trace, notif.Is(0, 0), notif.HighIs(0, 0)))}
+}
+
+// kernelShareRows keep guests from leaving a setuid program in a shared path. They could give a file that mode, or write
+// to one that has it through a mapping, which takes a descriptor that is open for reading and writing.
+func kernelShareRows(l Layers) []row {
+	if !l.Shares {
+		return nil
+	}
+	plain := func(modeArg int) notif.Case {
+		return notif.When(notif.Allow, notif.Lacks(modeArg, kernel.PrivilegeBits))
+	}
+	opens := func(name string, flagsArg int) row {
+		const onlyNew = unix.O_CREAT | unix.O_EXCL
+		return virtual(name, mountOpen).except(
+			notif.When(notif.Allow, notif.Test{Arg: flagsArg, Mask: unix.O_PATH, Values: []uint32{unix.O_PATH}}),
+			notif.When(notif.Notify, notif.Test{Arg: flagsArg, Mask: unix.O_ACCMODE | onlyNew,
+				Values: []uint32{unix.O_RDWR, unix.O_RDWR | unix.O_CREAT, unix.O_RDWR | unix.O_EXCL}}),
+			notif.When(notif.Allow, notif.Lacks(flagsArg, unix.O_CREAT|unix.O_TMPFILE&^unix.O_DIRECTORY)),
+			plain(flagsArg+1),
+		)
+	}
+	return []row{
+		opens("openat", 2),
+		opens("open", 1).respelt(func(a Args) Args { return Args{cwd, a[0], a[1], a[2]} }),
+		virtual("creat", mountOpen).except(plain(1)).
+			respelt(func(a Args) Args { return Args{cwd, a[0], unix.O_CREAT | unix.O_WRONLY | unix.O_TRUNC, a[1]} }),
+		blocked(unix.ENOSYS, "openat2"), // the filter cannot see its flags
+		virtual("mknodat", mountMknod).except(plain(2)),
+		virtual("mknod", mountMknod).except(plain(1)).respelt(func(a Args) Args { return Args{cwd, a[0], a[1]} }),
+		virtual("fchmodat2", mountChmod).except(plain(2)),
+		virtual("fchmodat", mountChmod).except(plain(2)).respelt(func(a Args) Args { return Args{a[0], a[1], a[2]} }),
+		virtual("chmod", mountChmod).except(plain(1)).respelt(func(a Args) Args { return Args{cwd, a[0], a[1]} }),
+		virtual("fchmod", mountFchmod).except(plain(1)),
+	}
+}
