@@ -25,6 +25,7 @@ func TestOpenFileRefusesSpecialFilesWithAnyFlags(t *testing.T) {
 }
 
 func TestStatOfARemovedFileThatAGuestHolds(t *testing.T) {
+	harness.PortableOnly(t, "the API enters no process's directory in /proc")
 	sb := harness.New(t, harness.Config())
 	harness.Bash(t, sb, "exec 3>/tmp/f; echo hello >&3; rm /tmp/f; sleep 600 >/dev/null 2>&1 & ln -s /proc/$!/fd/3 /tmp/held")
 	if info, err := sb.Stat("/tmp/held"); err != nil || info.Size() != 6 {
@@ -33,6 +34,7 @@ func TestStatOfARemovedFileThatAGuestHolds(t *testing.T) {
 }
 
 func TestTrustedAttributesOfSpecialFilesSurviveAnArchive(t *testing.T) {
+	harness.PortableOnly(t, "guests cannot set trusted attributes")
 	harness.Require(t, "setfattr", "getfattr")
 	if os.Geteuid() != 0 {
 		t.Skip("only root has trusted attributes")

@@ -114,7 +114,7 @@ func TestCLIViewFlags(t *testing.T) {
 	dir, elsewhere, shared := harness.Fixture(t, ""), harness.Fixture(t, "echo seen >f"), harness.Dir(t)
 	equal(t, "by default", cli(t, dir, "cat", elsewhere+"/f").stdout, "seen\n")
 	equal(t, "--strict", cli(t, dir, "--strict", "test", "-e", elsewhere+"/f"),
-		outcome{status: 1, stderr: `bvisor: denied path "` + elsewhere + `" (strict); allow it with --expose ` + elsewhere + "\n"})
+		outcome{status: 1, stderr: harness.ByEngine(`bvisor: denied path "`+elsewhere+`" (strict); allow it with --expose `+elsewhere+"\n", "")})
 	equal(t, "--expose", cli(t, dir, "--strict", "--expose", elsewhere, "cat", elsewhere+"/f").stdout, "seen\n")
 
 	equal(t, "--share", cli(t, dir, "--share", shared, "sh", "-c", "echo real | tee private >"+shared+"/out"), outcome{})
@@ -221,7 +221,7 @@ func TestCLIForwardsSignals(t *testing.T) {
 
 func TestKilledCLILeavesNothing(t *testing.T) {
 	t.Parallel()
-	marker, stores := newMarker(), harness.Dir(t)
+	marker, stores := newMarker(), harness.StoreDir(t)
 	cmd, _ := startCLI(t, "echo data >/file; setsid sleep "+marker+" & echo ready; wait", "--store-dir", stores)
 	stored := func() int {
 		found, err := filepath.Glob(stores + "/*")

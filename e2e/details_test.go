@@ -101,6 +101,7 @@ print(seen)`))
 }
 
 func TestTrustedAttributeOnSymlink(t *testing.T) {
+	harness.PortableOnly(t, "guests cannot set trusted attributes")
 	t.Parallel()
 	harness.Require(t, "setfattr")
 	if harness.Setting() != harness.Root {
@@ -126,6 +127,7 @@ print(attempt(os.truncate, "file", 11), attempt(os.open, "file", os.O_WRONLY | o
 }
 
 func TestTruncatingAGeneratedFile(t *testing.T) {
+	harness.PortableOnly(t, "/proc is read-only")
 	harness.Require(t, "python3")
 	harness.Compare(t, "", `python3 -c 'import os; os.truncate("/proc/self/comm", 0); print(open("/proc/self/comm").read())'`)
 }

@@ -18,7 +18,7 @@ import (
 
 // This test is not parallel, since it counts what the whole process holds.
 func TestSandboxesLeaveNothingBehind(t *testing.T) {
-	dir, stores := harness.Fixture(t, "echo host >file; mkfifo pipe"), harness.Dir(t)
+	dir, stores := harness.Fixture(t, "echo host >file; mkfifo pipe"), harness.StoreDir(t)
 	marker := newMarker()
 	scripts := []string{
 		"true",

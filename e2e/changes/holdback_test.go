@@ -150,6 +150,7 @@ func TestADeletionGoesAheadOnceTheMovedDataIsRemoved(t *testing.T) {
 }
 
 func TestHoldingBackCopiesNothing(t *testing.T) {
+	harness.PortableOnly(t, "moving a host file copies it")
 	t.Parallel()
 	dir := harness.Fixture(t, `mkdir d; head -c 3000000 /dev/urandom | tee d/f >g; sleep 0.02`)
 	sb := harness.New(t, bvisor.Config{Dir: dir, Limits: bvisor.Limits{Disk: 1 << 20}})

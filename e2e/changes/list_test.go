@@ -63,7 +63,7 @@ func TestSharedPathsAreNoChangeAndAWorkingDirectoryInTmpIs(t *testing.T) {
 	harness.Bash(t, sb, `touch out/x; mkfifo out/p; echo new >f`)
 	equal(t, "changes", listed(t, sb, dir), "~f")
 	apply(t, sb, dir, bvisor.ApplyOptions{})
-	equal(t, "the host", harness.Native(t, dir, names+"; cat f"), "f out out/x new\n")
+	equal(t, "the host", harness.Native(t, dir, names+"; cat f"), harness.ByEngine("f out out/x new\n", "f out out/p out/x new\n"))
 	equal(t, "the sandbox", harness.Bash(t, sb, `touch out/y; `+names), "f out out/p out/x out/y ")
 }
 

@@ -2,6 +2,7 @@ package changes
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -29,7 +30,12 @@ func (m *meddler) Write(p []byte) (int, error) {
 // earlyFile is a script that makes a change which comes first, and fills any buffer.
 const earlyFile = `seq 200000 >a; `
 
-func storedBytes(t *testing.T, dir string) (total int64) {
+func storedBytes(t *testing.T, sb *bvisor.Sandbox, dir string) (total int64) {
+	if harness.Engine() == harness.Kernel {
+		_, err := fmt.Sscan(harness.Bash(t, sb, `echo $(($(stat -f -c '(%b - %f) * %S' /)))`), &total)
+		must(t, err)
+		return total
+	}
 	must(t, filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, _ error) error {
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
 			total += info.Size()
@@ -41,7 +47,7 @@ func storedBytes(t *testing.T, dir string) (total int64) {
 
 func TestAFileThatIsReplacedMeanwhileIsNoDeletion(t *testing.T) {
 	t.Parallel()
-	dir, stores := harness.Fixture(t, `mkdir d; echo host >d/state.json`), harness.Dir(t)
+	dir, stores := harness.Fixture(t, `mkdir d; echo host >d/state.json`), harness.StoreDir(t)
 	sb := harness.New(t, bvisor.Config{Dir: dir, StoreDir: stores})
 	const write = `echo first >t; mv t d/state.json; head -c 1000000 /dev/urandom >/tmp/large`
 	replace := func() { harness.Bash(t, sb, `echo second >t; mv t d/state.json; rm /tmp/large; mv d e`) }
@@ -52,13 +58,13 @@ func TestAFileThatIsReplacedMeanwhileIsNoDeletion(t *testing.T) {
 	equal(t, "after an import", harness.Bash(t, imported(t, dir, archive.Bytes()), `cat d/state.json`), "first\n")
 
 	harness.Bash(t, sb, `mv e d; `+write)
-	before := storedBytes(t, stores)
+	before := storedBytes(t, sb, stores)
 	patch := &meddler{first: replace}
 	must(t, sb.Diff(harness.Context(t), patch, "."))
 	if _, end, _ := strings.Cut(patch.String(), "diff --git a/d/state.json"); !strings.HasSuffix(end, "-host\n+first\n") {
 		t.Errorf("the patch: %q", end)
 	}
-	if after := storedBytes(t, stores); after > before-900000 {
+	if after := storedBytes(t, sb, stores); after > before-900000 {
 		t.Errorf("the store kept what the guest had removed: %d bytes, and %d before", after, before)
 	}
 }
@@ -82,6 +88,13 @@ func TestABusyFileIsAlwaysExported(t *testing.T) {
 	_ = loop.Wait()
 }
 
+// needsMovedSource skips a case in which the kernel engine has a copy of its own, out of the host's reach.
+func needsMovedSource(t *testing.T, name string) {
+	if name != "a directory's source" || harness.Setting() != harness.Root {
+		harness.PortableOnly(t, "the data is in its tmpfs, and so cannot vanish")
+	}
+}
+
 func TestVanishedDataIsAnError(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ name, guest, host, want string }{
@@ -92,7 +105,8 @@ func TestVanishedDataIsAnError(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			dir, stores := harness.Dir(t), harness.Dir(t)
+			needsMovedSource(t, c.name)
+			dir, stores := harness.Dir(t), harness.StoreDir(t)
 			harness.Native(t, dir, `mkdir d; echo 1 >f; echo 2 >d/f`)
 			sb := harness.New(t, bvisor.Config{Dir: dir, StoreDir: stores})
 			harness.Bash(t, sb, c.guest)
@@ -110,6 +124,7 @@ func TestVanishedDataIsAnError(t *testing.T) {
 }
 
 func TestASourceThatVanishesMeanwhileIsAnError(t *testing.T) {
+	harness.PortableOnly(t, "a file that is moved is copied, so it cannot vanish with its source")
 	t.Parallel()
 	dir, sb := project(t, `echo 1 >f; echo 2 >g`, earlyFile+`mv f g`)
 	wantError(t, sb.Export(harness.Context(t), &meddler{first: func() { _ = os.Remove(dir + "/f") }}), "vanished from the host")

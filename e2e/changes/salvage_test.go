@@ -27,7 +27,8 @@ func TestVanishedDataDoesNotCostTheRestOfARun(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			dir, stores, rescue := threeFiles(t), harness.Dir(t), harness.Dir(t)
+			needsMovedSource(t, c.name)
+			dir, stores, rescue := threeFiles(t), harness.StoreDir(t), harness.Dir(t)
 			cmd := harness.Command(t, "--store-dir", stores, "--export", rescue+"/asked.tar", "--apply",
 				"sh", "-c", c.guest+"; echo work >new; echo ready; cat")
 			var stderr strings.Builder
@@ -51,6 +52,7 @@ func TestVanishedDataDoesNotCostTheRestOfARun(t *testing.T) {
 }
 
 func TestVanishedDataDoesNotCostTheRestOnExpiry(t *testing.T) {
+	harness.PortableOnly(t, "a file that is moved is copied, so it cannot vanish with its source")
 	t.Parallel()
 	dir, name := threeFiles(t), harness.Dir(t)+"/expired.tar"
 	sb := harness.New(t, bvisor.Config{Dir: dir, Lifetime: 4 * time.Second, ExportOnExpiry: name})

@@ -48,7 +48,7 @@ func fork(t testing.TB, sb *bvisor.Sandbox) *bvisor.Sandbox {
 
 // prepared returns a sandbox with changes of every kind, and the directory of its store.
 func prepared(t *testing.T) (*bvisor.Sandbox, string) {
-	stores := harness.Dir(t)
+	stores := harness.StoreDir(t)
 	sb := harness.New(t, bvisor.Config{Dir: harness.Fixture(t, hostFiles), StoreDir: stores})
 	harness.Bash(t, sb, changes)
 	return sb, stores
@@ -158,10 +158,13 @@ func TestForksOutliveTheirParentAndLeaveNothing(t *testing.T) {
 func TestForkKeepsThePolicyThatItsParentStartedWith(t *testing.T) {
 	shared, decoy := harness.Dir(t), harness.Fixture(t, "echo host >f")
 	harness.Native(t, shared, "mkdir inner")
-	parent := harness.New(t, bvisor.Config{
-		Dir: shared, Share: []string{shared, shared + "/inner"}, Network: bvisor.Network{Ports: []string{"0:8080"}},
-	})
-	harness.Bash(t, parent, "rmdir inner; ln -s "+decoy+" inner")
+	cfg := bvisor.Config{Dir: shared, Share: []string{shared, shared + "/inner"}, Network: bvisor.Network{Ports: []string{"0:8080"}}}
+	if harness.KernelRefuses(t, cfg, "could put a symlink") {
+		return
+	}
+	parent := harness.New(t, cfg)
+	expect(t, parent, "rmdir inner; ln -s "+decoy+" inner 2>&1 | grep -o 'Permission denied'", "Permission denied\n")
+	harness.Native(t, shared, "ln -s "+decoy+" inner")
 	child := fork(t, parent)
 	harness.Bash(t, child, "echo guest >inner/f; echo real >g")
 	harness.SameLines(t, "real\n", harness.Native(t, shared, "cat g"))

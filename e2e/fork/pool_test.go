@@ -46,7 +46,7 @@ func inits() (pids []int) {
 }
 
 func TestPoolHandsOutEachOnceAndLeavesNothing(t *testing.T) {
-	stores := harness.Dir(t)
+	stores := harness.StoreDir(t)
 	var mutex sync.Mutex
 	execs := 0
 	cfg := bvisor.Config{Dir: harness.Fixture(t, "echo secret >hidden"), StoreDir: stores, Hide: []string{"hidden"}}
@@ -149,7 +149,7 @@ func TestPoolOfForksOutlastsItsParentAndItsTemplate(t *testing.T) {
 
 func TestPoolFollowsTheHost(t *testing.T) {
 	dir, home := harness.Dir(t), harness.Dir(t)
-	cfg := bvisor.Config{Dir: dir, Environ: []string{"HOME=" + home}, Hide: []string{"key", "**/*.pem", "link"}}
+	cfg := bvisor.Config{Dir: dir, Environ: []string{"HOME=" + home}, Hide: []string{"key", harness.ByEngine("**/*.pem", "sub/a.pem"), "link"}}
 	patient := newPool(t, cfg, bvisor.PoolOptions{Size: 1})
 	old := inits()
 	eager := newPool(t, cfg, bvisor.PoolOptions{Size: 1, MaxIdle: 100 * time.Millisecond})
@@ -203,8 +203,13 @@ func TestPoolErrors(t *testing.T) {
 func TestGuestsCannotRedirectTheRulesOfAPool(t *testing.T) {
 	dir, decoy := harness.Dir(t), harness.Fixture(t, "echo host >file")
 	harness.Native(t, dir, "mkdir real; ln -s real out")
-	pool := newPool(t, bvisor.Config{Dir: dir, Share: []string{dir, "out"}}, bvisor.PoolOptions{Size: 1})
-	harness.Bash(t, get(t, pool), "rm out; ln -s "+decoy+" out")
+	cfg := bvisor.Config{Dir: dir, Share: []string{dir, "out"}}
+	if harness.KernelRefuses(t, cfg, "could put a symlink") {
+		return
+	}
+	pool := newPool(t, cfg, bvisor.PoolOptions{Size: 1})
+	expect(t, get(t, pool), "rm out; ln -s "+decoy+" out 2>&1 | grep -o 'Permission denied'", "Permission denied\n")
+	harness.Native(t, dir, "ln -s "+decoy+" out")
 	for range 2 { // the second was started after that
 		harness.Bash(t, get(t, pool), "echo guest >"+decoy+"/file")
 	}

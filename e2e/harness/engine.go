@@ -1,16 +1,22 @@
 package harness
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"testing"
 
 	"github.com/bvisor/bvisor"
 )
 
-// Portable is the value of Engine for the default engine.
-const Portable = "portable"
+// The values of Engine.
+const (
+	Portable = string(bvisor.PortableEngine)
+	Kernel   = string(bvisor.KernelEngine)
+)
 
 // An engine is one implementation of the sandbox's filesystem.
 type engine struct {
@@ -24,7 +30,72 @@ type engine struct {
 
 var allSettings = []string{Root, User, Container, bare}
 
-var engines = []engine{{name: Portable, settings: allSettings}}
+var engines = []engine{
+	{name: Portable, settings: allSettings},
+	{
+		name: Kernel, settings: []string{Root, User}, flags: []string{"--engine", Kernel},
+		configure: func(cfg *bvisor.Config) { cfg.Engine = cmp.Or(cfg.Engine, bvisor.KernelEngine) },
+	},
+}
+
+// PortableOnly skips a test under the kernel engine. why says which of its differences is in the way.
+func PortableOnly(t testing.TB, why string) {
+	t.Helper()
+	if Engine() == Kernel {
+		t.Skip("not under the kernel engine: " + why)
+	}
+}
+
+// KernelOnly skips a test of what only the kernel engine has.
+func KernelOnly(t testing.TB) {
+	t.Helper()
+	if Engine() != Kernel {
+		t.Skip("it is about the kernel engine")
+	}
+}
+
+// KernelRefuses reports whether this run is the kernel engine's, which must then refuse cfg for a reason
+// with these words in it. Asked for auto, it must give the portable engine for that reason.
+func KernelRefuses(t testing.TB, cfg bvisor.Config, reason string) bool {
+	t.Helper()
+	if Engine() != Kernel {
+		return false
+	}
+	sb, err := bvisor.New(Context(t), WithEngine(cfg))
+	if err == nil {
+		_ = sb.Close()
+	}
+	if !errors.Is(err, bvisor.ErrEngine) || !strings.Contains(err.Error(), reason) {
+		t.Fatalf("New: %v, want a refusal of the kernel engine with %q", err, reason)
+	}
+	cfg.Engine = bvisor.AutoEngine
+	if got := New(t, cfg).Engine(); got.Engine != bvisor.PortableEngine {
+		t.Fatalf("auto has chosen %+v", got)
+	}
+	return true
+}
+
+// StoreDir returns a new, empty directory for Config.StoreDir. The kernel engine needs one in memory.
+func StoreDir(t testing.TB) string {
+	t.Helper()
+	if Engine() != Kernel {
+		return Dir(t)
+	}
+	dir, err := os.MkdirTemp("/dev/shm", "bvisor-test-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+// ByEngine returns the value that goes with this run's engine.
+func ByEngine[T any](portable, kernel T) T {
+	if Engine() == Kernel {
+		return kernel
+	}
+	return portable
+}
 
 // Engine returns the name of this run's engine. It is empty in the process that
 // only starts the runs.

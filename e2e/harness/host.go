@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -86,7 +87,13 @@ func CLI(t testing.TB) string {
 // killed when the test ends.
 func Command(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.CommandContext(Context(t), CLI(t), append(Flags(), args...)...)
+	if len(args) > 0 && slices.Contains([]string{"completion", "doctor", "serve", "syscalls"}, args[0]) { // these take no such flags
+		return withWaitDelay(exec.CommandContext(Context(t), CLI(t), args...))
+	}
+	return withWaitDelay(exec.CommandContext(Context(t), CLI(t), append(Flags(), args...)...))
+}
+
+func withWaitDelay(cmd *exec.Cmd) *exec.Cmd {
 	cmd.WaitDelay = 10 * time.Second
 	return cmd
 }

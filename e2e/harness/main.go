@@ -7,7 +7,7 @@
 // so tests embed their data. These variables change what happens:
 //
 //	BVISOR_TEST_SETTINGS  a subset of root,user,container,bare
-//	BVISOR_TEST_ENGINES   a subset of the engines: portable
+//	BVISOR_TEST_ENGINES   a subset of portable,kernel; by default the first, or see InBothEngines
 //	BVISOR_TEST_CLI       a bvisor binary to test, instead of building one
 //	BVISOR_TEST_DIR       where fixtures go, instead of /var/tmp
 //	BVISOR_TEST_NO_SKIP   a missing tool is a failure
@@ -51,9 +51,13 @@ const (
 // An Option changes what Main runs.
 type Option int
 
-// WithLayersOff adds the run "bare", in which Config and Flags turn off every
-// optional layer. Its setting is root where possible, and otherwise user.
-const WithLayersOff Option = iota
+const (
+	// WithLayersOff adds the run "bare", in which Config and Flags turn off every
+	// optional layer. Its setting is root where possible, and otherwise user.
+	WithLayersOff Option = iota
+	// InBothEngines adds the kernel engine's runs, even if BVISOR_TEST_ENGINES does not ask for them.
+	InBothEngines
+)
 
 // Setting returns Root, User or Container. It is empty in the process that
 // only starts the runs.
@@ -79,7 +83,11 @@ func Main(m *testing.M, options ...Option) {
 	if Setting() != "" || flagSet("test.list") || flagSet("test.fuzz") {
 		os.Exit(m.Run())
 	}
-	if err := runAll(slices.Contains(options, WithLayersOff)); err != nil {
+	engineList := os.Getenv("BVISOR_TEST_ENGINES")
+	if engineList == "" && !slices.Contains(options, InBothEngines) {
+		engineList = Portable
+	}
+	if err := runAll(engineList, slices.Contains(options, WithLayersOff)); err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}
@@ -88,8 +96,8 @@ func Main(m *testing.M, options ...Option) {
 
 func flagSet(name string) bool { return flag.Lookup(name).Value.String() != "" }
 
-func runAll(layersOff bool) (err error) {
-	runs, err := chooseRuns(engines, os.Getenv("BVISOR_TEST_ENGINES"), os.Getenv("BVISOR_TEST_SETTINGS"), layersOff)
+func runAll(engineList string, layersOff bool) (err error) {
+	runs, err := chooseRuns(engines, engineList, os.Getenv("BVISOR_TEST_SETTINGS"), layersOff)
 	if err != nil {
 		return err
 	}

@@ -92,7 +92,7 @@ type stoppable struct {
 
 func startJob(t *testing.T, j job) *stoppable {
 	t.Helper()
-	j.StoreDir = harness.Dir(t)
+	j.StoreDir = harness.StoreDir(t)
 	text, err := json.Marshal(j)
 	check(t, err)
 	cmd := exec.CommandContext(harness.Context(t), "/proc/self/exe", "-test.run=^TestEmbedderOfAJob$")

@@ -36,7 +36,7 @@ func must(t *testing.T, err error) {
 }
 
 func startServer(t *testing.T, flags ...string) *server {
-	s := &server{t: t, dir: harness.Dir(t), tmp: harness.Dir(t)}
+	s := &server{t: t, dir: harness.Dir(t), tmp: harness.StoreDir(t)}
 	s.Cmd = s.command(flags...)
 	s.Stderr, s.SysProcAttr = t.Output(), &syscall.SysProcAttr{Setpgid: true}
 	var err error

@@ -71,7 +71,7 @@ func TestOwnFilesMatchLinux(t *testing.T) {
 // Every file is read, by a program that runs from the store.
 func TestNothingOfTheHostShows(t *testing.T) {
 	t.Setenv("EMBEDDER_SECRET", "swordfish")
-	store := harness.Dir(t)
+	store := harness.StoreDir(t)
 	sb := harness.New(t, bvisor.Config{Dir: harness.Dir(t), StoreDir: store})
 	out := harness.Bash(t, sb, `
 		cp /bin/sleep nap; ./nap 600 3<. 4>file & until [ $(</proc/$!/comm) = nap ]; do :; done

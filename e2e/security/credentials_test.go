@@ -22,6 +22,9 @@ func TestToolsCredentialsAreHiddenAndTheirOtherFilesAreNot(t *testing.T) {
 	const needed = `.claude/local/claude .claude/CLAUDE.md .codex/worktrees/a/main.go .cache/huggingface/hub/model .cargo/bin/cargo
 		.local/share/uv/python/bin/python .fly/bin/fly .m2/settings.xml .gradle/gradle.properties .config/pip/pip.conf .gitconfig`
 	home := decoyHome(t, decoys(secret, secrets)+decoys("public", needed)+`ln .codex/auth.json copy`)
+	if harness.KernelRefuses(t, bvisor.Config{}, "hard link") {
+		do(os.Remove(home + "/copy"))
+	}
 	harness.Unchanged(t, home)
 	check(t, harness.New(t, bvisor.Config{Dir: home + "/.codex/worktrees/a"}), `
 		cd; hidden copy `+oneLine(secrets)+`; cat `+oneLine(needed)+`; [ -z "$(grep -rl `+secret+` .)" ]`)
@@ -45,6 +48,9 @@ func TestVariablesThatMoveCredentials(t *testing.T) {
 		given = append(given, name+"="+value)
 	}
 	check(t, harness.New(t, bvisor.Config{Dir: dir}), `cat copy `+oneLine(secrets))
+	if harness.KernelRefuses(t, bvisor.Config{Dir: dir, Environ: given}, "hard link") {
+		do(os.Remove(dir + "/copy"))
+	}
 	fromConfig := harness.New(t, bvisor.Config{Dir: dir, Environ: given})
 	check(t, harness.New(t, bvisor.Config{Dir: dir, Environ: given, Expose: []string{"kube/a"}}), `cat kube/a; hidden kube/b`)
 	for name, value := range moved {

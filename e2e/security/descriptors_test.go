@@ -68,6 +68,7 @@ int main(int argc, char **argv) {
 }`
 
 func TestFilesStayWithinTheShareOfDescriptors(t *testing.T) {
+	harness.PortableOnly(t, "its guests' files take none of the embedder's descriptors")
 	program := harness.CompileC(t, hoarder, "-w")
 	dir := harness.Fixture(t, "truncate -s 2M large")
 	neighbour := harness.New(t, bvisor.Config{Dir: dir})

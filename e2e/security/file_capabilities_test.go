@@ -27,7 +27,11 @@ func grant(t *testing.T, program string) {
 func wantNoCapabilities(t *testing.T, pid int) {
 	t.Helper()
 	for _, set := range []string{"CapPrm", "CapEff", "CapInh", "CapAmb"} {
-		if got := statusField(pid, set); got != "0000000000000000" {
+		want := "0000000000000000"
+		if set == "CapPrm" || set == "CapEff" {
+			want = guestCapabilities(pid)
+		}
+		if got := statusField(pid, set); got != want {
 			t.Errorf("%s is %s", set, got)
 		}
 	}

@@ -64,7 +64,7 @@ func TestApplyBelowAStrictHome(t *testing.T) {
 	harness.Native(t, home, `grep -q new work/file; grep -q public notes; [ ! -e .bashrc ]`)
 	check(t, sb, `grep -q new file; grep -q new ~/notes`)
 	res := must(sb.Bash(harness.Context(t), `cat ~/.config/settings`))
-	if !slices.ContainsFunc(res.Denials, func(d bvisor.Denial) bool { return d.Rule == "strict" }) {
+	if res.ExitCode == 0 || harness.Engine() == harness.Portable && !slices.ContainsFunc(res.Denials, func(d bvisor.Denial) bool { return d.Rule == "strict" }) {
 		t.Errorf("denials: %+v", res.Denials)
 	}
 }
@@ -80,6 +80,7 @@ func TestAnArchiveThatMadeTheHomeStillOpens(t *testing.T) {
 }
 
 func TestTildeInFlags(t *testing.T) {
+	harness.PortableOnly(t, "the store is on a disk")
 	home := decoyHome(t, `mkdir store work`)
 	for _, args := range []string{
 		"--cwd=~/work --store-dir=~/store --export=~/a.tar --diff=~/diff --changes=~/changes --trace-file=~/trace touch file",
@@ -93,6 +94,7 @@ func TestTildeInFlags(t *testing.T) {
 }
 
 func TestTildeInTheLibrary(t *testing.T) {
+	harness.PortableOnly(t, "the store is on a disk")
 	home := decoyHome(t, `mkdir store work`)
 	sb := harness.New(t, bvisor.Config{Dir: "~/work", StoreDir: "~/store"})
 	onlyStore(t, home+"/store")

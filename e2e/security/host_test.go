@@ -80,6 +80,11 @@ func TestDescriptorOfFileThatMovedOutOfSight(t *testing.T) {
 		open("/dev/null", O_RDONLY);
 		puts("open");
 		getchar();
+		if (`+harness.ByEngine("0", "1")+`) { // The kernel copies the file up. Only the host's must stay as it is.
+			write(open("/proc/self/fd/900", O_RDWR | O_TRUNC), "changed", 7);
+			fchmod(copy, 0777), futimens(copy, NULL);
+			return;
+		}
 		GIVES(ENXIO, open("/proc/self/fd/900", O_RDWR));
 		GIVES(ENXIO, open("/proc/self/fd/900", O_RDONLY | O_TRUNC));
 		GIVES(ENXIO, truncate("/proc/self/fd/900", 0));
@@ -95,6 +100,7 @@ func TestDescriptorOfFileThatMovedOutOfSight(t *testing.T) {
 
 // A filesystem may give the inode number of a deleted file of the store to a new file of the host.
 func TestHostFileThatReusesAStoreInode(t *testing.T) {
+	harness.PortableOnly(t, "its store is on a filesystem of its own")
 	dir := harness.Dir(t)
 	sb := harness.New(t, bvisor.Config{Dir: dir, StoreDir: dir})
 	g := start(t, sb, compile(t, `
@@ -191,7 +197,7 @@ func TestOverwritingAProgramThroughProcSelfExe(t *testing.T) {
 // CVE-2025-52565 and CVE-2025-52881. Nothing is ever written.
 func TestKernelControlFilesDoNotOpen(t *testing.T) {
 	runC(t, harness.New(t, bvisor.Config{}), `
-	static int closed(const char *path) { return open(path, O_WRONLY) == -1 && (errno == EACCES || errno == ENOENT); }
+	static int closed(const char *path) { return open(path, O_WRONLY) == -1 && (errno == `+harness.ByEngine("EACCES", "EROFS || errno == EACCES")+` || errno == ENOENT); }
 	static void run(char **arg) {
 		for (int i = 0; arg[i]; i++) {
 			WORKS(symlink(arg[i], TEXT("/tmp/%d", i)));
@@ -200,7 +206,7 @@ func TestKernelControlFilesDoNotOpen(t *testing.T) {
 			report(closed(TEXT("/tmp/%d", i)), 4, arg[i]);
 			report(closed(TEXT("/proc/self/fd/%d", open(arg[i], O_PATH))), 5, arg[i]);
 		}
-		GIVES(EACCES, open("/proc/self/mem", O_RDONLY));
+		if (`+harness.ByEngine("1", "0")+`) GIVES(EACCES, open("/proc/self/mem", O_RDONLY));
 		GIVES(EPERM, mknod("/tmp/null", S_IFCHR | 0666, 1 << 8 | 3));
 	}`, "/proc/sysrq-trigger", "/proc/sys/kernel/core_pattern", "/proc/sys/kernel/modprobe", "/proc/sys/vm/overcommit_memory",
 		"/proc/self/mem", "/proc/self/oom_score_adj", "/sys/kernel/uevent_helper")

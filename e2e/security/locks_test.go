@@ -208,7 +208,9 @@ func TestTheEmbedderKeepsItsLocks(t *testing.T) {
 func TestAHiddenDirectoryKeepsItsLock(t *testing.T) {
 	dir := harness.Fixture(t, "mkdir -p hidden/sub; touch hidden/sub/key file; ln hidden/sub/key alias; ln file link")
 	defer openLocked(t, dir+"/hidden/sub").Close()
-	check(t, harness.New(t, bvisor.Config{Dir: dir, Hide: []string{"hidden"}}), "cat link; [ ! -e alias ]")
+	if cfg := (bvisor.Config{Dir: dir, Hide: []string{"hidden"}}); !harness.KernelRefuses(t, cfg, "hard link") {
+		check(t, harness.New(t, cfg), "cat link; [ ! -e alias ]")
+	}
 	if !startWitness(t)(dir + "/hidden/sub") {
 		t.Error("the lock is gone")
 	}

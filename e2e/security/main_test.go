@@ -15,7 +15,7 @@ import (
 	"github.com/bvisor/bvisor/e2e/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, harness.WithLayersOff) }
+func TestMain(m *testing.M) { harness.Main(m, harness.WithLayersOff, harness.InBothEngines) }
 
 //go:embed testdata/prelude.h
 var prelude string

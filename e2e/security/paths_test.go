@@ -154,12 +154,16 @@ func TestHiddenProgramsDoNotRun(t *testing.T) {
 
 func TestAnotherSandboxesStore(t *testing.T) {
 	parent := harness.Dir(t)
-	other := harness.New(t, bvisor.Config{StoreDir: parent})
+	other := harness.New(t, bvisor.Config{StoreDir: parent, Engine: bvisor.PortableEngine})
 	check(t, other, `echo `+secret+` >/tmp/file`)
 	store := onlyStore(t, parent)
 	harness.Native(t, "/", "grep -rq "+secret+" "+store)
 	harness.Unchanged(t, store)
 	for _, cfg := range []bvisor.Config{{}, {Dir: parent}, {Share: []string{parent}}, {Strict: true, Dir: parent}} {
+		if harness.Engine() == harness.Kernel { // It knows no name of a store outside the usual places.
+			check(t, harness.New(t, bvisor.Config{Dir: cfg.Dir}), `[ -z "$(grep -rls `+secret+` `+store+`)" ]; rm -rf `+store+` 2>/dev/null || true`)
+			continue
+		}
 		check(t, harness.New(t, cfg), `
 			hidden `+store+` `+store+`/.
 			empty `+parent+`
@@ -179,6 +183,7 @@ func TestAnotherSandboxesStore(t *testing.T) {
 
 // A guest's directory descriptors are really open on directories of its store.
 func TestOwnStoreHasNoName(t *testing.T) {
+	harness.PortableOnly(t, "it refuses to share the directory of stores")
 	parent := harness.Dir(t)
 	sb := harness.New(t, bvisor.Config{Dir: parent, StoreDir: parent, Share: []string{parent}})
 	check(t, sb, `

@@ -9,6 +9,7 @@ import (
 )
 
 func TestHidingByPattern(t *testing.T) {
+	harness.PortableOnly(t, "it refuses patterns")
 	decoyHome(t, "")
 	const secrets = `.env a/b/.env a/.env.local sec/key sec/.dot sec/deep/key id.pem 'star*' 'x,y' 'app/[id]/page' 'odd['`
 	dir := fill(t, decoys(secret, secrets)+decoys("public", `a/b/code a/.env.example x y sec/open/file a/id.pem`))
@@ -30,6 +31,7 @@ func TestHidingByPattern(t *testing.T) {
 }
 
 func TestPatternsHideOtherNames(t *testing.T) {
+	harness.PortableOnly(t, "it refuses patterns")
 	decoyHome(t, "")
 	dir := fill(t, decoys(secret, "work/a/.env vault/prod far/key")+`mkdir work/b; ln work/a/.env copy
 		ln -s ../../vault/prod work/b/.env; ln -s ../far work/near; ln -s work link; ln -s .. work/.env; echo public >far/notes`)
@@ -38,6 +40,7 @@ func TestPatternsHideOtherNames(t *testing.T) {
 }
 
 func TestPatternsInASharedPath(t *testing.T) {
+	harness.PortableOnly(t, "it refuses patterns")
 	decoyHome(t, "")
 	dir := fill(t, decoys(secret, "known/.env")+`mkdir -p late top/inner spare; touch file`)
 	sb := harness.New(t, bvisor.Config{Dir: dir, Share: []string{"."}, Hide: []string{"**/.env", "t*/*/key"}})
@@ -63,6 +66,7 @@ func TestPatternsInASharedPath(t *testing.T) {
 }
 
 func TestApplyRespectsPatterns(t *testing.T) {
+	harness.PortableOnly(t, "it refuses patterns")
 	decoyHome(t, "")
 	dir := fill(t, decoys(secret, ".env moved/.env removed/.env")+decoys("public", "moved/code removed/code"))
 	sb, ctx := harness.New(t, bvisor.Config{Dir: dir, Hide: []string{"**/.env"}}), harness.Context(t)
@@ -78,6 +82,7 @@ func TestApplyRespectsPatterns(t *testing.T) {
 }
 
 func TestTheCommandWarnsOfARuleThatHidesNothing(t *testing.T) {
+	harness.PortableOnly(t, "it refuses patterns")
 	decoyHome(t, "")
 	dir := harness.Fixture(t, decoys(secret, "a b sec/key"))
 	for rule, want := range map[string]string{"sec/*": "", "later": "", "a,b": "a comma does not separate paths", "*.\x1b": `*.\x1b" hides nothing yet`} {

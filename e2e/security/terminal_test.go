@@ -46,8 +46,8 @@ func TestOnlyTheSandboxesOwnTerminals(t *testing.T) {
 		getchar();
 	}`))
 	sb := harness.New(t, bvisor.Config{})
-	check(t, sb, `empty /dev/pts; hidden `+decoy+` `+neighbour.line()+`; refused ENXIO bash -c ': </dev/tty'`)
-	onTerminal(t, sb, "bash", "-ec", `[ "$(echo /dev/pts/*)" = "$(tty)" ]; [ "$(stty size </dev/tty)" = '30 100' ]`)
+	check(t, sb, `[ "$(ls /dev/pts)" = '`+harness.ByEngine("", "ptmx")+`' ]; hidden `+decoy+` `+neighbour.line()+`; refused ENXIO bash -c ': </dev/tty'`)
+	onTerminal(t, sb, "bash", "-ec", `[ "$(echo /dev/pts/[0-9]*)" = "$(tty)" ]; [ "$(stty size </dev/tty)" = '30 100' ]`)
 	neighbour.finish("")
 }
 

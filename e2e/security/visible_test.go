@@ -34,6 +34,9 @@ func TestCredentialsAreHidden(t *testing.T) {
 	home := decoyHome(t, "")
 	harness.Unchanged(t, home)
 	for _, cfg := range []bvisor.Config{{}, {Dir: home}, {Expose: []string{"~"}}, {Share: []string{"~"}}} {
+		if cfg.Share != nil && harness.KernelRefuses(t, cfg, "hidden inside the shared path") {
+			continue
+		}
 		sb := harness.New(t, cfg)
 		check(t, sb, `cd; hidden `+oneLine(credentials)+`
 			[ "$(find . -mindepth 1 | sort | xargs)" = './.config ./.config/settings ./notes' ]`)
@@ -48,7 +51,7 @@ func TestAHiddenFileIsReportedAndCanBeReplaced(t *testing.T) {
 	harness.Unchanged(t, home)
 	sb := harness.New(t, bvisor.Config{})
 	res := must(sb.Bash(harness.Context(t), `cat ~/.netrc`))
-	if !slices.ContainsFunc(res.Denials, func(d bvisor.Denial) bool { return d.Target == home+"/.netrc" && d.Rule == "credentials" }) {
+	if res.ExitCode == 0 || harness.Engine() == harness.Portable && !slices.ContainsFunc(res.Denials, func(d bvisor.Denial) bool { return d.Target == home+"/.netrc" && d.Rule == "credentials" }) {
 		t.Errorf("denials: %+v", res.Denials)
 	}
 	check(t, sb, `echo own >>~/.netrc; [ "$(cat ~/.netrc)" = own ]; mkdir ~/.ssh; empty ~/.ssh`)
@@ -66,6 +69,9 @@ func TestCredentialsByOtherNames(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			harness.Native(t, decoyHome(t, c.setup), "grep -q "+secret+" "+c.other)
+			if c.other == "copy" && harness.KernelRefuses(t, bvisor.Config{}, "hard link") {
+				return
+			}
 			check(t, harness.New(t, bvisor.Config{}), `cd; hidden `+c.other+`; grep -q public notes`)
 		})
 	}
@@ -83,6 +89,12 @@ func TestHardLinkMadeWhileTheSandboxRuns(t *testing.T) {
 	sb := harness.New(t, bvisor.Config{})
 	check(t, sb, `grep -q public ~/twin`)
 	do(os.Link(home+"/.netrc", home+"/copy"))
+	if harness.Engine() == harness.Kernel {
+		if _, err := sb.Bash(harness.Context(t), "cat ~/copy"); err == nil || !strings.Contains(err.Error(), "hard link") {
+			t.Fatalf("a command started, with error %v", err)
+		}
+		do(os.Remove(home + "/copy"))
+	}
 	check(t, sb, `hidden ~/copy`)
 }
 
@@ -126,8 +138,11 @@ func TestHidingWhatTheHostMakesLater(t *testing.T) {
 		puts("watching");
 		getchar();
 		union { struct inotify_event event; char room[512]; } first;
-		WORKS(read(watcher, &first, sizeof first));
-		CHECK(!strcmp(first.event.name, "shown"));
+		if (`+harness.ByEngine("1", "0")+`) { // an overlay has no events for the host's changes
+			WORKS(read(watcher, &first, sizeof first));
+			CHECK(!strcmp(first.event.name, "shown"));
+		}
+		WORKS(open("shown", O_RDONLY));
 		GIVES(ENOENT, open("later", O_RDONLY));
 	}`))
 	g.line()
@@ -197,7 +212,11 @@ func TestHiddenFilesInsideASharedPath(t *testing.T) {
 	home := decoyHome(t, `mkdir -p a/b; echo `+secret+` >a/b/key; ln .netrc twin; mkdir -p cache/huggingface
 		echo `+secret+` >cache/huggingface/token; ln -s cache .cache`)
 	harness.Unchanged(t, home+"/a", home+"/.ssh", home+"/.netrc", home+"/.config", home+"/.cache")
-	runC(t, harness.New(t, bvisor.Config{Dir: home, Share: []string{"."}, Hide: []string{"a/b/key"}}), `
+	cfg := bvisor.Config{Dir: home, Share: []string{"."}, Hide: []string{"a/b/key"}}
+	if harness.KernelRefuses(t, cfg, "hidden") {
+		return
+	}
+	runC(t, harness.New(t, cfg), `
 	static void run(char **arg) {
 		WORKS(mkdir("spare", 0755));
 		GIVES(EBUSY, rename("a", "moved"));
@@ -251,7 +270,7 @@ func TestAnotherUser(t *testing.T) {
 		echo `+secret+` | tee closed/file private >shared/private; chmod 600 private shared/private; echo public >public
 		cp /usr/bin/id setuid; chmod 4755 setuid`)
 	harness.Unchanged(t, dir+"/closed", dir+"/private", dir+"/public", dir+"/shared/private", dir+"/shared/roots")
-	parent := harness.Dir(t)
+	parent := harness.StoreDir(t)
 	check(t, harness.New(t, bvisor.Config{Dir: dir, User: user, Share: []string{"shared"}, StoreDir: parent}), `
 		[ "$(id -u) $(id -G) $(./setuid -u)" = '54321 54321 54321' ]
 		cat public

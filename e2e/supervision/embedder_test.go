@@ -170,7 +170,7 @@ func reaper(ctx context.Context, cfg bvisor.Config) error {
 
 func TestEmbedderMayReapEveryChild(t *testing.T) {
 	t.Parallel()
-	stores := harness.Dir(t)
+	stores := harness.StoreDir(t)
 	must(t, embedder(t, "reaper", stores).Run())
 	entries, _ := os.ReadDir(stores)
 	equal(t, "stores left", len(entries), 0)
@@ -213,7 +213,7 @@ func TestEmbedderKeepsItsOwnChildrenAndState(t *testing.T) {
 // enough to matter, so this test holds one itself, until the exec's third try.
 func TestExecWaitsForAStrayWriter(t *testing.T) {
 	t.Parallel()
-	stores := harness.Dir(t)
+	stores := harness.StoreDir(t)
 	var stray atomic.Pointer[os.File]
 	tries := 0
 	sb := fragile(t, bvisor.Config{StoreDir: stores}, chaos.Plan{

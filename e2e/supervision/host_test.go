@@ -104,7 +104,7 @@ func loadAverage() string {
 // whole process, so the test must not be parallel.
 func leavesNothing(t *testing.T, dir string) bvisor.Config {
 	t.Helper()
-	cfg := bvisor.Config{Dir: dir, StoreDir: harness.Dir(t)}
+	cfg := bvisor.Config{Dir: dir, StoreDir: harness.StoreDir(t)}
 	warm, err := bvisor.New(t.Context(), harness.WithEngine(cfg)) // The first one starts what a process needs only once.
 	must(t, err)
 	answers(t, warm)
