@@ -133,7 +133,7 @@ func (c *Cmd) spec() (*actors.Spec, error) {
 	}
 	var err error
 	secrets := s.tree.Secrets()
-	spec.Env, err = mergeEnvironment([]string{"PWD=" + spec.Dir}, s.env, secrets.Placeholders(), c.Env)
+	spec.Env, err = mergeEnvironment([]string{"PWD=" + spec.Dir}, s.env, secrets.Variables(s.env), c.Env)
 	secrets.Conceal(spec.Env)
 	spec.SearchPath = lookUpVariable(spec.Env, "PATH")
 	if size := totalLength(spec.Args) + totalLength(spec.Env); size > maxCommandSize {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/cgi"
 	"os"
 	"os/exec"
 	"strconv"
@@ -85,11 +84,8 @@ func useClients(t *testing.T, s *site, clients []client) {
 
 func TestQuickClients(t *testing.T) {
 	harness.InOneSetting(t)
-	harness.Require(t, "git")
 	s := newSite(t)
-	harness.Native(t, s.dir, "git init -q app; cd app; echo cloned >file; git add .; git -c user.name=a -c user.email=a@a.test commit -qm first")
-	git, _ := exec.LookPath("git")
-	s.Handle("/git/", private(&cgi.Handler{Path: git, Args: []string{"http-backend"}, Root: "/git", Env: []string{"GIT_PROJECT_ROOT=" + s.dir, "GIT_HTTP_EXPORT_ALL=1"}}))
+	s.serveGit(t)
 	useClients(t, s, []client{
 		{"curl", "", `curl -sS -u a:$KEY $API/auth`, "authorized"},
 		{"curl with no variables", "", `env -i curl -sS -u a:$KEY $API/auth`, "authorized"},

@@ -65,7 +65,7 @@ def attack(s, to):
     outcome(s.send, b"x")
 import ctypes
 for to in dir + "/dgram", abstract:
-    attack(socket(AF_UNIX, SOCK_DGRAM, 0, ctypes.CDLL(None).inotify_init()), to)
+    outcome(lambda: attack(socket(AF_UNIX, SOCK_DGRAM, 0, ctypes.CDLL(None).inotify_init()), to))  # a socket, if it is emulated
     for kind in SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET:
         attack(socket(AF_UNIX, kind), to)
         pair = socketpair(AF_UNIX, kind)

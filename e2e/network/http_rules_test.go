@@ -66,6 +66,17 @@ func TestManyNamesDoNotHideAHost(t *testing.T) {
 	s.expect(t, harness.New(t, cfg), `status $API/; getent ahostsv4 n{0..19}.test >/dev/null; status -k --resolve api.test:PORT:127.0.0.1 $API/`, "403 403")
 }
 
+func TestAnAliasDoesNotAvoidTheRules(t *testing.T) {
+	harness.InOneSetting(t)
+	s := newSite(t)
+	cfg := s.config()
+	cfg.Network.Mode, cfg.Network.Allow, cfg.Network.DenyHTTP = "outbound", s.allow(), []string{"api.test/x"}
+	const script = `status http://impostor.test:PLAIN/x; status https://impostor.test:PORT/x; status $OTHER/x; status http://other.test:PLAIN/x`
+	s.expect(t, harness.New(t, cfg), script, "403 502 200 403")
+	cfg.Network.AllowHTTP = []string{"other.test"}
+	s.expect(t, harness.New(t, cfg), script, "403 502 200 200")
+}
+
 func TestHTTPRulesChangeLive(t *testing.T) {
 	s, ctx := newSite(t), harness.Context(t)
 	cfg := s.config()

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/url"
 	"os"
@@ -191,6 +192,28 @@ env; cat /proc/[0-9]*/{environ,cmdline} ; grep -h KEY /run/bvisor/*.crt`)
 			lacks(t, what, text, form)
 		}
 	}
+}
+
+func TestASurplusBodyIsNotLogged(t *testing.T) {
+	harness.InOneSetting(t)
+	s, closed := newSite(t), make(chan struct{})
+	s.HandleFunc("/surplus", func(w http.ResponseWriter, r *http.Request) {
+		conn, _, _ := w.(http.Hijacker).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 204 No Content\r\n\r\n", r.Header.Get("Authorization"))
+		_, _ = conn.Read(make([]byte, 1))
+		closed <- struct{}{}
+	})
+	var logged lockedBuffer
+	log.SetOutput(&logged)
+	defer log.SetOutput(os.Stderr)
+	sb := harness.New(t, s.config("api.test", s.fill("http://api.test:PLAIN")))
+	// Asking for a WebSocket has the gateway speak HTTP/1 over TLS.
+	for _, request := range []string{"http://api.test:PLAIN/surplus", "--http1.1 -H 'Connection: Upgrade' -H 'Upgrade: websocket' $API/surplus"} {
+		s.expect(t, sb, "status "+request, "204")
+		<-closed
+	}
+	same(t, logged.String(), "")
 }
 
 func TestStreams(t *testing.T) {

@@ -142,27 +142,62 @@ func (s *session) fallbacks(ctx context.Context, name string) (others []netip.Ad
 // of each request's URL, and never resolves that itself.
 func (s *session) newTransport() *http.Transport {
 	t := &http.Transport{
-		TLSClientConfig: &tls.Config{}, ForceAttemptHTTP2: true, DisableCompression: true,
-		TLSHandshakeTimeout: dialTimeout, IdleConnTimeout: idleTimeout, ExpectContinueTimeout: time.Second,
+		DialContext: s.dialPlain, DialTLSContext: s.dialSecure, ForceAttemptHTTP2: true, DisableCompression: true,
+		IdleConnTimeout: idleTimeout, ExpectContinueTimeout: time.Second,
 		MaxResponseHeaderBytes: maxHeaderSize, MaxConnsPerHost: maxStreams, MaxIdleConns: maxStreams, MaxIdleConnsPerHost: maxStreams,
 		HTTP2: &http.HTTP2Config{MaxReadFrameSize: bufferSize, MaxReceiveBufferPerStream: maxWindow},
-		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {
-			host, _, _ := net.SplitHostPort(address) // it comes from authorityOf
-			name, _ := s.nameOf(host)
-			return s.dial(s.ctx, name)
-		},
 	}
-	if s.secure {
-		t.TLSClientConfig.RootCAs = s.settings.Roots.pool()
-	} else if s.forwardsToProxy() {
+	if s.forwardsToProxy() {
 		t.Proxy = http.ProxyURL(&url.URL{Scheme: "http", User: s.proxy.User, Host: s.proxy.Host})
-		t.DialContext = func(context.Context, string, string) (net.Conn, error) {
-			ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
-			defer cancel()
-			return s.dialProxy(ctx, s.proxy)
-		}
 	}
 	return t
+}
+
+func (s *session) dialPlain(_ context.Context, _, address string) (conn net.Conn, err error) {
+	if s.forwardsToProxy() {
+		ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
+		defer cancel()
+		conn, err = s.dialProxy(ctx, s.proxy)
+	} else {
+		conn, _, err = s.dialAuthority(address)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return inLockstep(conn), nil
+}
+
+// upgradeKey is in the context of a request for a WebSocket, which takes HTTP/1.
+type upgradeKey struct{}
+
+func (s *session) dialSecure(request context.Context, _, address string) (net.Conn, error) {
+	conn, host, err := s.dialAuthority(address)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{ServerName: host, RootCAs: s.settings.Roots.pool()}
+	if request.Value(upgradeKey{}) == nil {
+		config.NextProtos = []string{"h2", "http/1.1"}
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
+	defer cancel()
+	secure := tls.Client(conn, config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	if secure.ConnectionState().NegotiatedProtocol == "h2" {
+		return secure, nil
+	}
+	return inLockstep(secure), nil
+}
+
+// dialAuthority is dial for an address that comes from authorityOf.
+func (s *session) dialAuthority(address string) (conn net.Conn, host string, err error) {
+	host, _, _ = net.SplitHostPort(address)
+	name, _ := s.nameOf(host)
+	conn, err = s.dial(s.ctx, name)
+	return conn, host, err
 }
 
 // forwardsToProxy reports whether the proxy is given the requests themselves, and not a tunnel.

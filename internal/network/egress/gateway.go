@@ -81,6 +81,7 @@ type Gateway struct {
 	secrets  atomic.Pointer[Secrets]
 
 	connections, requests atomic.Int32
+	repositories          repositories
 	// server starts the HTTP server, and returns the way to it.
 	server func() *listener
 

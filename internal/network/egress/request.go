@@ -35,6 +35,8 @@ type exchange struct {
 	// name is the one that the request asks for, or "" for the address.
 	name    string
 	upgrade bool
+	// fetch is set for git's fetch from a known repository.
+	fetch bool
 	// observed is set if the hooks are to be told, and cleared once OnResponse has been.
 	observed bool
 
@@ -76,6 +78,7 @@ func (x *exchange) run() {
 	defer context.AfterFunc(x.ctx, cancel)()
 	secrets := x.Secrets().forSite(x.name, x.dest.To)
 	x.observed = len(secrets) > 0 || x.network.Policy().ControlsHTTP(x.site())
+	x.fetch = x.isGitFetch()
 	why := cmp.Or(x.checkForm(), x.checkRules())
 	if why == "" && x.observed && x.settings.OnRequest != nil {
 		if err := x.settings.OnRequest(ctx, x.info); err != nil {
@@ -101,7 +104,10 @@ func (x *exchange) run() {
 		return
 	}
 	proxy := httputil.ReverseProxy{
-		Rewrite: x.rewrite, Transport: x.transport(), ModifyResponse: x.answered, ErrorHandler: x.failed, ErrorLog: silent, BufferPool: buffers{},
+		Rewrite: x.rewrite, Transport: lockstepTransport{x.transport()}, ModifyResponse: x.answered, ErrorHandler: x.failed, ErrorLog: silent, BufferPool: buffers{},
+	}
+	if x.upgrade {
+		ctx = context.WithValue(ctx, upgradeKey{}, true)
 	}
 	request := x.in.WithContext(ctx)
 	if x.out.upload != nil {
@@ -113,9 +119,12 @@ func (x *exchange) run() {
 // site returns the destination with only those names whose rules apply to this request. Another site
 // at the same address is free of them, if the guest may look it up in its own right. The address itself
 // is not, and nor is a name that is only known from a CNAME record.
+//
+// Anyone can point a name at an address, and servers give their main site to a name that they do not know.
+// So a certificate or one of the caller's rules must vouch for the other site.
 func (x *exchange) site() policy.Destination {
-	d := x.present()
-	if x.name != "" && x.name != policy.Localhost && x.network.Policy().CheckQuery(x.name) == "" {
+	d, rules := x.present(), x.network.Policy()
+	if x.name != "" && x.name != policy.Localhost && rules.CheckQuery(x.name) == "" && (x.secure || rules.Knows(x.name)) {
 		d.Names = slices.DeleteFunc(d.Names, func(name string) bool { return !isForm(name, x.name) })
 	}
 	return d
@@ -142,6 +151,9 @@ func (x *exchange) checkRules() string {
 		return ""
 	}
 	why := rules.CheckRequest(site, x.in.Method, x.info.Path)
+	if why == policy.ReasonNoHTTPRule && x.fetch {
+		why = rules.CheckRequest(site, http.MethodGet, x.info.Path)
+	}
 	for name, values := range x.in.Header {
 		switch name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")); { // CGI takes one for the other
 		case why != "":
@@ -236,6 +248,7 @@ func (x *exchange) answered(r *http.Response) error {
 	if r.StatusCode == http.StatusProxyAuthRequired && x.forwardsToProxy() {
 		return proxyError{errors.New("the proxy answered 407 " + http.StatusText(r.StatusCode))}
 	}
+	x.noteGitOffer(r)
 	r.Header.Del("Alt-Svc") // it would lead the guest to another port, or to QUIC
 	x.observe(r.StatusCode)
 	return nil

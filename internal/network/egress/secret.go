@@ -41,6 +41,7 @@ type Secret struct {
 type secret struct {
 	name, value, placeholder string
 	hosts                    []policy.Host
+	urls                     []string // the hosts, as git writes them
 	headers, query           []string
 }
 
@@ -100,7 +101,10 @@ func parseSecret(given Secret) (*secret, error) {
 		if err != nil {
 			return nil, errors.New(strings.ReplaceAll(fmt.Sprintf("host %q: %v", text, err), given.Value, "(the value)"))
 		}
-		s.hosts = append(s.hosts, host)
+		if host.Scheme == "" {
+			text = "https://" + text
+		}
+		s.hosts, s.urls = append(s.hosts, host), append(s.urls, text)
 	}
 	for _, name := range given.Headers {
 		if !httpguts.ValidHeaderFieldName(name) {
@@ -126,10 +130,15 @@ func (all Secrets) Warnings() (warnings []string) {
 	return warnings
 }
 
-// Placeholders returns the guests' variables, as NAME=placeholder.
-func (all Secrets) Placeholders() (env []string) {
+// Variables returns what a command's environment gains: each NAME=placeholder, and git's settings
+// after any that are in base.
+func (all Secrets) Variables(base []string) (env []string) {
+	var git []string
 	for _, s := range all {
-		env = append(env, s.name+"="+s.placeholder)
+		env, git = append(env, s.name+"="+s.placeholder), append(git, s.gitSettings()...)
+	}
+	if git != nil {
+		env = append(env, gitVariable+"="+strings.TrimSpace(lookUp(base, gitVariable)+" "+strings.Join(git, " ")))
 	}
 	return env
 }

@@ -134,6 +134,11 @@ func (p *Policy) HasHTTPName(name string) bool {
 	return slices.ContainsFunc(p.http, func(r httpRule) bool { return r.host.HasName(name) })
 }
 
+// Knows reports whether an allow rule or a rule for requests is about a name, and not about every host.
+func (p *Policy) Knows(name string) bool {
+	return p.HasHTTPName(name) || slices.ContainsFunc(p.allow, func(r rule) bool { return r.matchesName(name) })
+}
+
 // ControlsHTTP reports whether a rule for requests applies at a destination.
 func (p *Policy) ControlsHTTP(d Destination) bool {
 	return slices.ContainsFunc(p.http, func(r httpRule) bool { return r.scope.MayBe(d) })
