@@ -70,7 +70,7 @@ soak:
 
 # Takes root, and the packages that docs/compatibility.md lists.
 conformance:
-	BVISOR_HEAVY=1 BVISOR_TEST_NO_SKIP=1 $(GO) test -count=1 -timeout 1h ./e2e/work
+	BVISOR_HEAVY=1 BVISOR_TEST_NO_SKIP=1 BVISOR_TEST_ENGINES=$${BVISOR_TEST_ENGINES:-portable,kernel} $(GO) test -count=1 -timeout 1h ./e2e/work
 	$(GO) run ./e2e/conformance -gvisor '$(GVISOR_TESTS)' $(CONFORMANCEFLAGS)
 
 # Built as the binaries are, so that they share compiled packages.

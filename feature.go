@@ -3,7 +3,7 @@ package bvisor
 // Feature is something that sandboxes need or can use, as [Doctor] found it.
 type Feature struct {
 	// Name is "store", "ptrace", "seccomp", "openat2", "guest-memory", "command", a [Layer],
-	// "core-dump-block", or "hard-" and a limit's name.
+	// "core-dump-block", "kernel-engine", "auto-takes-kernel", or "hard-" and a limit's name.
 	Name string `json:"name"`
 	// Required is set if no command runs without the feature.
 	Required bool `json:"required"`

@@ -24,8 +24,9 @@ func init() {
 		asJSON := flags.Bool("trace-json", false, "trace as JSON lines")
 		path := flags.String("trace-file", "", "trace to `FILE`, not to standard error")
 		tree := flags.Bool("tree", false, "print the actor tree that the run had")
-		stats := flags.Bool("stats", false, "print the run's time, memory and calls")
+		stats := flags.Bool("stats", false, "print the run's engine, time, memory and calls")
 		var history *history
+		var engine bvisor.EngineChoice
 		var config *bvisor.Config // complete only once every group has configured it
 		return hooks{
 			configure: func(cfg *bvisor.Config) (err error) {
@@ -36,7 +37,7 @@ func init() {
 				return err
 			},
 			started: func(ctx context.Context, sb *bvisor.Sandbox) (err error) {
-				if *tree {
+				if engine = sb.Engine(); *tree {
 					history, err = recordHistory(ctx, sb)
 				}
 				return err
@@ -46,7 +47,7 @@ func init() {
 					history.print(os.Stderr)
 				}
 				if *stats {
-					printStats(os.Stderr, res)
+					printStats(os.Stderr, engine, res)
 				}
 				explainDenials(res, config.Network)
 			},

@@ -13,7 +13,8 @@ import (
 	"github.com/bvisor/bvisor"
 )
 
-func printStats(w io.Writer, res *bvisor.Result) {
+func printStats(w io.Writer, engine bvisor.EngineChoice, res *bvisor.Result) {
+	_, _ = fmt.Fprintf(w, "engine       %s: %s\n", engine.Engine, oneLine(engine.Why))
 	total := 0
 	for _, count := range res.Calls {
 		total += count

@@ -1,6 +1,6 @@
 // Command bench compares bVisor with a native run and with the other sandboxes that are installed.
 //
-//	go run ./e2e/bench -cli bin/bvisor [-baseline PATH] [-runsc PATH] [-only NAME]
+//	go run ./e2e/bench -cli bin/bvisor [-engines kernel] [-baseline PATH] [-runsc PATH] [-only NAME]
 //
 // Run it from the root of the repository. Runners take turns within each round, so that they
 // meet the same noise, and medians are reported.
@@ -28,12 +28,14 @@ var (
 	only     = flag.String("only", "", "run only the rows, or the tables jobs, start, scaling and copy-up, that match this `pattern`")
 	rivals   = flag.Bool("rivals", true, "run the other sandboxes too")
 	rounds   = flag.Int("rounds", 7, "how often each job and workload runs")
-	settings = flag.String("settings", "root,container", "the settings to run in")
+	settings = flag.String("settings", "root,user,container", "the settings to run in")
 	fixtures = flag.String("fixtures", "", "internal: run here, in the present setting")
+	engines  = setting.AllEngines()
 )
 
 func main() {
 	setting.Enter()
+	flag.Var(&engines, "engines", "the `engines` to time, each in the settings where it can run")
 	flag.Parse()
 	run := inEachSetting
 	if *fixtures != "" {
@@ -78,11 +80,16 @@ func inEachSetting() (err error) {
 			fmt.Println("skipped:", err)
 			continue
 		}
+		here := engines.In(name)
+		if len(here) == 0 {
+			fmt.Println("skipped: the kernel engine needs namespaces")
+			continue
+		}
 		// A native run writes among the fixtures, so they go to the owner of the setting's directory.
 		if _, err := (runner{name: "chown"}).run("chown", "-hR", "--reference", filepath.Join(scratch, name), dir); err != nil {
 			return err
 		}
-		cmd, err := setting.Command(name, scratch, argv...)
+		cmd, err := setting.Command(name, scratch, append(argv, "-engines", here.String())...)
 		if err != nil {
 			return err
 		}
@@ -119,6 +126,9 @@ func commandInSetting(scratch, fixtures string) ([]string, error) {
 
 func measureAll() error {
 	if err := os.Chdir(*fixtures); err != nil {
+		return err
+	}
+	if err := dropRefusedEngines(); err != nil {
 		return err
 	}
 	all := runners()

@@ -13,24 +13,21 @@ const (
 	refillTimeout = 10 * time.Second
 )
 
-// measurePool adds rows to the table of starts. wrap is bubblewrap's start, or nil.
-func measurePool(wrap trial) (err error) {
-	pool, err := bvisor.NewPool(context.Background(), bvisor.Config{Env: environment}, bvisor.PoolOptions{Size: poolSize})
-	if err != nil {
-		return err
+// measurePool adds rows to the table of starts.
+func measurePool(wrap yardstick) (err error) {
+	pools := map[string]*bvisor.Pool{}
+	for _, engine := range engines {
+		if pools[engine], err = bvisor.NewPool(context.Background(), configFor(engine), bvisor.PoolOptions{Size: poolSize}); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, pools[engine].Close()) }()
 	}
-	defer func() { err = errors.Join(err, pool.Close()) }()
-	times, err := medians(startRounds, wrap, fromPool(pool, func(*bvisor.Sandbox) error { return nil }), fromPool(pool, runTrue))
-	if err != nil {
-		return err
-	}
-	against := "bubblewrap, " + ms(times[0])
-	if wrap == nil {
-		against = "bubblewrap cannot run"
-	}
-	row("a sandbox from a pool: Get", times[1].Round(time.Microsecond).String(), against, ratio(times[1], times[0]))
-	row("a sandbox from a pool: Get, run /bin/true", ms(times[2]), against, ratio(times[2], times[0]))
-	return nil
+	return errors.Join(
+		startRow("a sandbox from a pool: Get", wrap, func(engine string) trial {
+			return fromPool(pools[engine], func(*bvisor.Sandbox) error { return nil })
+		}),
+		startRow("a sandbox from a pool: Get, run /bin/true", wrap, func(engine string) trial { return fromPool(pools[engine], runTrue) }),
+	)
 }
 
 // fromPool times Get and use, beside the refill that Get begins. It then waits for the pool to be

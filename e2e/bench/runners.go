@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/bvisor/bvisor/e2e/harness/setting"
 )
 
 // systemPath leaves out version managers' wrappers.
@@ -49,10 +51,35 @@ func bubblewrap() runner {
 	}}
 }
 
-// runners returns native, bVisor, the baseline if there is one, and the rivals that work in this setting.
+// underEngine gives the default engine no flag, as a baseline may have none.
+func underEngine(engine string) runner {
+	if engine == setting.Portable {
+		return runner{engine, []string{*cli, "--"}}
+	}
+	return runner{engine, []string{*cli, "--engine", engine, "--"}}
+}
+
+// dropRefusedEngines leaves out those that this host does not give, and says why.
+func dropRefusedEngines() (err error) {
+	engines = slices.DeleteFunc(engines, func(engine string) bool {
+		if _, err = underEngine(engine).run("/bin/true"); err != nil {
+			fmt.Printf("left out, %.300q\n", err)
+		}
+		return err != nil
+	})
+	if len(engines) > 0 {
+		return nil
+	}
+	return err
+}
+
+// runners returns native, bVisor under each engine, the baseline if there is one, and the rivals that work in this setting.
 func runners() []runner {
 	here, _ := os.Getwd()
-	all := []runner{{name: "native"}, {"bVisor", []string{*cli, "--"}}}
+	all := []runner{{name: "native"}}
+	for _, engine := range engines {
+		all = append(all, underEngine(engine))
+	}
 	if *baseline != "" {
 		all = append(all, runner{"baseline", []string{*baseline, "--"}})
 	}
@@ -79,7 +106,7 @@ func comparisonHeader(title string, all []runner) {
 		titles = append(titles, r.name)
 	}
 	if *baseline != "" {
-		titles = append(titles, "bVisor over baseline")
+		titles = append(titles, engines[0]+" over baseline")
 	}
 	header(titles...)
 }
@@ -91,7 +118,7 @@ func comparisonRow(name string, times []time.Duration) {
 		cells = append(cells, ratio(took, times[0]))
 	}
 	if *baseline != "" {
-		cells = append(cells, ratio(times[1], times[2]))
+		cells = append(cells, ratio(times[1], times[1+len(engines)]))
 	}
 	row(cells...)
 }

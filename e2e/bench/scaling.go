@@ -10,9 +10,9 @@ import (
 	"github.com/bvisor/bvisor"
 )
 
-// inSandbox times a script in a new sandbox.
+// inSandbox times a script in a new sandbox of the first engine.
 func inSandbox(script string) (took time.Duration, err error) {
-	err = withSandbox(func(sb *bvisor.Sandbox) error {
+	err = withSandbox(engines[0], func(sb *bvisor.Sandbox) error {
 		res, err := sb.Bash(context.Background(), script)
 		if err == nil && res.ExitCode != 0 {
 			err = fmt.Errorf("status %d: %s", res.ExitCode, res.Stderr)
@@ -64,14 +64,14 @@ func nest(n int) error {
 	if n == 0 {
 		return nil
 	}
-	return withSandbox(func(sb *bvisor.Sandbox) error { return errors.Join(runTrue(sb), nest(n-1)) })
+	return withSandbox(engines[0], func(sb *bvisor.Sandbox) error { return errors.Join(runTrue(sb), nest(n-1)) })
 }
 
 func measureScaling() error {
 	if !wanted("scaling") {
 		return nil
 	}
-	header("Scaling", "Usual size", "Time", "At ten times the size", "Growth")
+	header("Scaling, "+engines[0], "Usual size", "Time", "At ten times the size", "Growth")
 	for _, s := range sizes {
 		times, err := medians(3, func() (time.Duration, error) { return s.run(s.usual) },
 			func() (time.Duration, error) { return s.run(10 * s.usual) })
@@ -92,7 +92,7 @@ func measureStalls() error {
 		return err
 	}
 	defer func() { _ = os.Remove("large") }()
-	header("A 1 GB host file", "Time")
+	header("A 1 GB host file, "+engines[0], "Time")
 	for _, step := range [][2]string{
 		{"open for writing", stopwatch(": >>large")},
 		{"open with O_TRUNC", stopwatch(": >large")},

@@ -17,9 +17,13 @@ import (
 
 const startRounds = 201
 
+func configFor(engine string) bvisor.Config {
+	return bvisor.Config{Env: environment, Engine: bvisor.Engine(engine)}
+}
+
 // withSandbox calls use with a new sandbox, and closes it.
-func withSandbox(use func(*bvisor.Sandbox) error) error {
-	sb, err := bvisor.New(context.Background(), bvisor.Config{Env: environment})
+func withSandbox(engine string, use func(*bvisor.Sandbox) error) error {
+	sb, err := bvisor.New(context.Background(), configFor(engine))
 	if err != nil {
 		return err
 	}
@@ -28,59 +32,83 @@ func withSandbox(use func(*bvisor.Sandbox) error) error {
 
 func runTrue(sb *bvisor.Sandbox) error { return sb.Command(context.Background(), "/bin/true").Run() }
 
-func cycle() error { return withSandbox(runTrue) }
+func cycle(engine string) error { return withSandbox(engine, runTrue) }
 
 func process(prefix ...string) trial {
 	argv := append(prefix, "/bin/true")
 	return timed(func() error { return exec.Command(argv[0], argv[1:]...).Run() })
 }
 
+// A yardstick is what a row of starts is compared with. Its trial is nil if it cannot run.
+type yardstick struct {
+	name  string
+	trial trial
+}
+
+// startRow times something under each engine, by turns with a yardstick.
+func startRow(name string, against yardstick, under func(engine string) trial) error {
+	trials := []trial{against.trial}
+	for _, engine := range engines {
+		trials = append(trials, under(engine))
+	}
+	times, err := medians(startRounds, trials...)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	cells := []string{name, against.name + ", " + ms(times[0])}
+	if against.trial == nil {
+		cells[1] = against.name + " cannot run"
+	}
+	for _, took := range times[1:] {
+		cells = append(cells, took.Round(time.Microsecond).String(), ratio(took, times[0]))
+	}
+	row(cells...)
+	return nil
+}
+
 func measureStarts() error {
 	if !wanted("start") {
 		return nil
 	}
-	wrap := process("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")
-	if _, err := wrap(); err != nil {
-		wrap = nil
+	wrap := yardstick{"bubblewrap", process("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp")}
+	if _, err := wrap.trial(); err != nil {
+		wrap.trial = nil
 	}
-	var earlier trial
-	if *baseline != "" {
-		earlier = process(*baseline)
+	titles := []string{"Start", "Against"}
+	for _, engine := range engines {
+		titles = append(titles, engine, "Ratio")
 	}
-	times, err := medians(startRounds, wrap, timed(cycle), process(*cli), earlier)
+	header(titles...)
+	cycles := func(engine string) trial { return timed(func() error { return cycle(engine) }) }
+	command := func(engine string) trial { return process(underEngine(engine).prefix...) }
+	err := errors.Join(
+		startRow("Go API: New, run /bin/true, Close", wrap, cycles),
+		asHeavyEmbedder(func() error { return startRow("the same, with a 2 GB heap and 5,000 open fds", wrap, cycles) }),
+		startRow("the CLI, as a whole process", wrap, command),
+	)
+	if err == nil && *baseline != "" {
+		err = startRow("the same", yardstick{"baseline", process(*baseline)}, command)
+	}
 	if err != nil {
 		return err
 	}
-	header("Start", "Time", "Against", "Ratio")
-	against := "bubblewrap, " + ms(times[0])
-	if wrap == nil {
-		against = "bubblewrap cannot run"
-	}
-	row("Go API: New, run /bin/true, Close", ms(times[1]), against, ratio(times[1], times[0]))
-	heavy, err := fromHeavyEmbedder()
-	if err != nil {
-		return err
-	}
-	row("the same, with a 2 GB heap and 5,000 open fds", ms(heavy), against, ratio(heavy, times[0]))
-	row("the CLI, as a whole process", ms(times[2]), against, ratio(times[2], times[0]))
-	if earlier != nil {
-		row("the same", ms(times[2]), "baseline, "+ms(times[3]), ratio(times[2], times[3]))
-	}
-	if err := measurePool(wrap); err != nil {
-		return err
-	}
-	err = withSandbox(func(sb *bvisor.Sandbox) (err error) {
-		times, err = medians(startRounds, process(), timed(func() error { return runTrue(sb) }))
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	row("another command in a live sandbox", ms(times[1]), "native, "+ms(times[0]), ratio(times[1], times[0]))
-	return measureThroughput()
+	return errors.Join(measurePool(wrap), measureLiveCommand(), measureThroughput())
 }
 
-func fromHeavyEmbedder() (time.Duration, error) {
+func measureLiveCommand() (err error) {
+	live := map[string]*bvisor.Sandbox{}
+	for _, engine := range engines {
+		if live[engine], err = bvisor.New(context.Background(), configFor(engine)); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, live[engine].Close()) }()
+	}
+	return startRow("another command in a live sandbox", yardstick{"native", process()}, func(engine string) trial {
+		return timed(func() error { return runTrue(live[engine]) })
+	})
+}
+
+func asHeavyEmbedder(measure func() error) error {
 	defer debug.FreeOSMemory()
 	heap := make([]byte, 2<<30)
 	for i := 0; i < len(heap); i += os.Getpagesize() {
@@ -90,36 +118,41 @@ func fromHeavyEmbedder() (time.Duration, error) {
 	for range 5000 {
 		file, err := os.Open(os.DevNull)
 		if err != nil {
-			return 0, err
+			return err
 		}
 		defer func() { _ = file.Close() }()
 	}
-	times, err := medians(startRounds, timed(cycle))
-	if err != nil {
-		return 0, err
-	}
-	return times[0], nil
+	return measure()
 }
 
 func measureThroughput() error {
-	const total = 512
-	header("Concurrent callers", "Sandboxes per second")
+	header(append([]string{"Sandboxes per second, by concurrent callers"}, engines...)...)
 	for _, callers := range []int{1, 8, 64} {
-		errs := make([]error, callers)
-		start := time.Now()
-		var group sync.WaitGroup
-		for i := range callers {
-			group.Go(func() {
-				for n := 0; n < total/callers && errs[i] == nil; n++ {
-					errs[i] = cycle()
-				}
-			})
+		cells := []string{strconv.Itoa(callers)}
+		for _, engine := range engines {
+			rate, err := throughput(engine, callers)
+			if err != nil {
+				return err
+			}
+			cells = append(cells, fmt.Sprintf("%.0f", rate))
 		}
-		group.Wait()
-		if err := errors.Join(errs...); err != nil {
-			return err
-		}
-		row(strconv.Itoa(callers), fmt.Sprintf("%.0f", total/time.Since(start).Seconds()))
+		row(cells...)
 	}
 	return nil
+}
+
+func throughput(engine string, callers int) (perSecond float64, err error) {
+	const total = 512
+	errs := make([]error, callers)
+	start := time.Now()
+	var group sync.WaitGroup
+	for i := range callers {
+		group.Go(func() {
+			for n := 0; n < total/callers && errs[i] == nil; n++ {
+				errs[i] = cycle(engine)
+			}
+		})
+	}
+	group.Wait()
+	return total / time.Since(start).Seconds(), errors.Join(errs...)
 }

@@ -129,7 +129,7 @@ func TestRunsAreKeptFromTheHost(t *testing.T) {
 	}
 	var lines []string
 	r := runner{scratch: scratch, timeout: harness.Patience}
-	_, err = r.side(setting.Root, false).watch(t.Context(), "/", argv, func(line string) bool {
+	_, err = r.side(setting.Root, natively).watch(t.Context(), "/", argv, func(line string) bool {
 		lines = append(lines, line)
 		return false
 	})

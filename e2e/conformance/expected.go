@@ -17,6 +17,7 @@ var expectedText string
 type expectation struct {
 	line           int
 	settings       []string
+	engines        setting.Engines
 	file           string
 	cases          *regexp.Regexp
 	reason         string
@@ -42,8 +43,14 @@ func parseExpected(text string) (all []*expectation, err error) {
 			return nil, fmt.Errorf("line %d: want settings, a file and a case, below a reason", i+1)
 		}
 		e := heading
-		e.line, e.settings, e.file = i+1, strings.Split(words[0], ","), words[1]
-		if words[0] == "all" {
+		settings, engine, oneEngine := strings.Cut(words[0], "/")
+		e.line, e.settings, e.engines, e.file = i+1, strings.Split(settings, ","), setting.AllEngines(), words[1]
+		if oneEngine {
+			if err := e.engines.Set(engine); err != nil {
+				return nil, fmt.Errorf("line %d: %w", i+1, err)
+			}
+		}
+		if settings == "all" {
 			e.settings = setting.All
 		}
 		for _, name := range e.settings {
@@ -60,6 +67,6 @@ func parseExpected(text string) (all []*expectation, err error) {
 	return all, nil
 }
 
-func (e *expectation) covers(setting, file, name string) bool {
-	return e.file == file && slices.Contains(e.settings, setting) && e.cases.MatchString(name)
+func (e *expectation) covers(c *comparison, name string) bool {
+	return e.file == c.id() && slices.Contains(e.settings, c.setting) && slices.Contains(e.engines, c.engine) && e.cases.MatchString(name)
 }

@@ -54,7 +54,7 @@ func selectFiles(name string) (files []file) {
 }
 
 func run() (err error) {
-	r := runner{only: regexp.MustCompile("")}
+	r := runner{only: regexp.MustCompile(""), engines: setting.AllEngines()}
 	flag.StringVar(&r.bvisor, "bvisor", "bin/bvisor", "the `command` to test")
 	flag.StringVar(&r.gvisor, "gvisor", "", "a `directory` of gVisor's syscall tests, named like open_test")
 	flag.StringVar(&r.python, "python", "/usr/bin/python3", "a Python `interpreter` that has its test package")
@@ -66,6 +66,7 @@ func run() (err error) {
 		return err
 	})
 	settingList := flag.String("settings", "root,container", "any of root, user and container")
+	flag.Var(&r.engines, "engines", "the `engines` to score, each in the settings where it can run")
 	verbose := flag.Bool("v", false, "print the output of expected misses too")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: conformance [flags] [SUITE|GROUP|FILE...], such as gvisor, cpython-2 or go/os/exec")
@@ -76,6 +77,10 @@ func run() (err error) {
 	r.settings = strings.Split(*settingList, ",")
 	if r.jobs < 1 || r.timeout <= 0 {
 		return errors.New("-jobs and -timeout must be above zero")
+	}
+	r.settings = slices.DeleteFunc(r.settings, func(name string) bool { return name == setting.Container && len(r.engines.In(name)) == 0 })
+	if len(r.settings) == 0 {
+		return errors.New("the kernel engine cannot run in the container setting")
 	}
 	files, err := r.choose(flag.Args())
 	if err != nil {

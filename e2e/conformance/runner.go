@@ -24,6 +24,7 @@ type runner struct {
 	bvisor, gvisor, python string
 	saved, scratch         string
 	settings               []string
+	engines                setting.Engines
 	only                   *regexp.Regexp
 	timeout                time.Duration
 	jobs                   int
@@ -44,13 +45,17 @@ func (r *runner) setUp() error {
 	return os.WriteFile(r.bvisor, binary, 0o755)
 }
 
-func (r *runner) side(setting string, sandboxed bool) side {
+// natively stands in the place of an engine, for the side that has no sandbox.
+const natively = ""
+
+func (r *runner) side(setting, engine string) side {
+	sandboxed := engine != natively
 	return side{scratch: r.scratch, timeout: r.timeout, command: func(own, dir string, argv []string) *exec.Cmd {
 		// Below a shell, the program leads no session or process group on either side.
 		argv = append([]string{"/bin/sh", "-c", `"$@"; exit`, "sh"}, argv...)
 		if sandboxed {
 			// From /, the sandbox's /tmp is its own, as it usually is.
-			argv = append([]string{r.bvisor, "--inherit-env", "--cwd", "/", "--", "env", "-C", dir}, argv...)
+			argv = append([]string{r.bvisor, "--engine", engine, "--inherit-env", "--cwd", "/", "--", "env", "-C", dir}, argv...)
 		}
 		return isolated(setting, own, dir, sandboxed, argv)
 	}}
@@ -84,8 +89,7 @@ func (r *runner) compareAll(ctx context.Context, files []file, done func(*compar
 				return
 			}
 			for _, name := range r.settings {
-				c, err := r.compare(ctx, f, p, name)
-				finish(f, c, err)
+				r.compare(ctx, f, p, name, func(c *comparison, err error) { finish(f, c, err) })
 			}
 		})
 	}
@@ -93,14 +97,18 @@ func (r *runner) compareAll(ctx context.Context, files []file, done func(*compar
 	return errors.Join(failures, ctx.Err())
 }
 
-func (r *runner) compare(ctx context.Context, f file, p *program, setting string) (*comparison, error) {
+// compare runs a file natively, and then under each engine.
+func (r *runner) compare(ctx context.Context, f file, p *program, setting string, finish func(*comparison, error)) {
 	native, err := r.native(ctx, f, p, setting)
 	if err != nil {
-		return nil, err
+		finish(nil, err)
+		return
 	}
 	passing := slices.DeleteFunc(slices.Sorted(maps.Keys(native)), func(name string) bool { return native[name].Status != passed })
-	inside, err := r.side(setting, true).run(ctx, p, passing)
-	return &comparison{f, setting, native, inside}, err
+	for _, engine := range r.engines.In(setting) {
+		inside, err := r.side(setting, engine).run(ctx, p, passing)
+		finish(&comparison{f, setting, engine, native, inside}, err)
+	}
 }
 
 // native returns the native outcomes of the chosen cases, from an earlier run if that was saved.
@@ -118,7 +126,7 @@ func (r *runner) native(ctx context.Context, f file, p *program, setting string)
 			return results, nil
 		}
 	}
-	s := r.side(setting, false)
+	s := r.side(setting, natively)
 	all, err := s.list(ctx, p)
 	if err != nil {
 		return nil, err

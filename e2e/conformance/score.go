@@ -9,14 +9,19 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/bvisor/bvisor/e2e/harness/setting"
 )
 
-// A comparison is one file's results on both sides, in one setting.
+// A comparison is one file's results on both sides, in one setting and under one engine.
 type comparison struct {
 	file
-	setting        string
-	native, inside map[string]outcome
+	setting, engine string
+	native, inside  map[string]outcome
 }
+
+// place is as in expected.txt.
+func (c *comparison) place() string { return c.setting + "/" + c.engine }
 
 // A miss is a case that passes natively and not in a sandbox.
 type miss struct {
@@ -68,7 +73,7 @@ func (c *comparison) judge(expected []*expectation) (s score, misses []miss) {
 			continue
 		}
 		m := miss{name: name, outcome: inside}
-		if i := slices.IndexFunc(expected, func(e *expectation) bool { return e.covers(c.setting, c.id(), name) }); i < 0 {
+		if i := slices.IndexFunc(expected, func(e *expectation) bool { return e.covers(c, name) }); i < 0 {
 			s.fresh++
 		} else if m.expected = expected[i]; m.expected.blocked {
 			s.blocked++
@@ -84,20 +89,20 @@ type report struct {
 	expected []*expectation
 	verbose  bool // print the output of expected misses too
 
-	totals map[[2]string]*score // by group and setting
+	totals map[[3]string]*score // by group, setting and engine
 	stale  []string
 }
 
 func (r *report) add(c *comparison) {
 	s, misses := c.judge(r.expected)
-	fmt.Fprintf(r.out, "%s in %s: %d of %d\n", c.id(), c.setting, s.inside, s.native)
+	fmt.Fprintf(r.out, "%s in %s: %d of %d\n", c.id(), c.place(), s.inside, s.native)
 	used := map[*expectation]bool{}
 	for _, m := range misses {
 		used[m.expected] = true
 		if m.expected != nil {
 			fmt.Fprintf(r.out, "  expected: %s %s: %s\n", m.name, m.outcome.Status, m.expected.reason)
 		} else {
-			fmt.Fprintf(r.out, "  NEW MISS: %s %s %s %s\n", c.setting, c.id(), m.name, m.outcome.Status)
+			fmt.Fprintf(r.out, "  NEW MISS: %s %s %s %s\n", c.place(), c.id(), m.name, m.outcome.Status)
 		}
 		if m.expected == nil || r.verbose {
 			r.quote(m.outcome.Output)
@@ -114,15 +119,15 @@ func (r *report) add(c *comparison) {
 			continue
 		}
 		for name, native := range c.native {
-			if native.Status == passed && c.inside[name].Status == passed && e.covers(c.setting, c.id(), name) {
-				r.stale = append(r.stale, fmt.Sprintf("expected.txt:%d: %s now passes in %s", e.line, name, c.setting))
+			if native.Status == passed && c.inside[name].Status == passed && e.covers(c, name) {
+				r.stale = append(r.stale, fmt.Sprintf("expected.txt:%d: %s now passes in %s", e.line, name, c.place()))
 				break
 			}
 		}
 	}
-	key := [2]string{c.group.name, c.setting}
+	key := [3]string{c.group.name, c.setting, c.engine}
 	if r.totals == nil {
-		r.totals = map[[2]string]*score{}
+		r.totals = map[[3]string]*score{}
 	}
 	if r.totals[key] == nil {
 		r.totals[key] = &score{}
@@ -145,21 +150,23 @@ func (r *report) quote(output string) {
 func (r *report) finish(settings []string) (fresh int) {
 	fmt.Fprintln(r.out)
 	table := tabwriter.NewWriter(r.out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "GROUP\tSETTING\tNATIVE\tINSIDE\tRETRIED\tSCORE\tWITHOUT BLOCKED\tTHRESHOLD\tNEW MISSES")
+	fmt.Fprintln(table, "GROUP\tSETTING\tENGINE\tNATIVE\tINSIDE\tRETRIED\tSCORE\tWITHOUT BLOCKED\tTHRESHOLD\tNEW MISSES")
 	for _, g := range groups {
 		for _, name := range settings {
-			s := r.totals[[2]string{g.name, name}]
-			if s == nil {
-				continue
+			for _, engine := range setting.AllEngines() {
+				s := r.totals[[3]string{g.name, name, engine}]
+				if s == nil {
+					continue
+				}
+				plain, lenient := percent(s.inside, s.native), percent(s.inside, s.native-s.blocked)
+				verdict := "below"
+				if plain >= g.threshold || g.lenient && lenient >= g.threshold {
+					verdict = "reached"
+				}
+				fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%.1f%%\t%.1f%%\t%s\t%d\n",
+					g.name, name, engine, s.native, s.inside, s.retried, plain, lenient, verdict, s.fresh)
+				fresh += s.fresh
 			}
-			plain, lenient := percent(s.inside, s.native), percent(s.inside, s.native-s.blocked)
-			verdict := "below"
-			if plain >= g.threshold || g.lenient && lenient >= g.threshold {
-				verdict = "reached"
-			}
-			fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%.1f%%\t%.1f%%\t%s\t%d\n",
-				g.name, name, s.native, s.inside, s.retried, plain, lenient, verdict, s.fresh)
-			fresh += s.fresh
 		}
 	}
 	_ = table.Flush() // There is nowhere else to say so.

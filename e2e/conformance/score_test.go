@@ -77,12 +77,13 @@ blocked: no mounts
 differs: elsewhere
 	container gvisor/exec Fails
 	root gvisor/pty Fails
-	root gvisor/exec Same`)
+	root/portable gvisor/exec Same
+	all/kernel gvisor/exec Fails`)
 	if err != nil {
 		t.Fatal(err)
 	}
 	pass := outcome{Status: passed}
-	c := &comparison{file: selectFiles("gvisor/exec")[0], setting: "root", native: map[string]outcome{}, inside: map[string]outcome{}}
+	c := &comparison{file: selectFiles("gvisor/exec")[0], setting: "root", engine: "portable", native: map[string]outcome{}, inside: map[string]outcome{}}
 	for name, sides := range map[string][2]outcome{
 		"Same":        {pass, pass},
 		"Retried":     {pass, {Status: passed, Retried: true}},
@@ -109,8 +110,8 @@ differs: elsewhere
 		t.Errorf("%d new misses, want 5", fresh)
 	}
 	for _, want := range []string{
-		"NEW MISS: root gvisor/exec SkipsPart skipped", "expected: MountProc skipped: no mounts", `| "\x1b[2J"`,
-		"gvisor-2 root 9 3 1 33.3% 37.5% below 5", "expected.txt:7: Same now passes in root",
+		"NEW MISS: root/portable gvisor/exec SkipsPart skipped", "expected: MountProc skipped: no mounts", `| "\x1b[2J"`,
+		"gvisor-2 root portable 9 3 1 33.3% 37.5% below 5", "expected.txt:7: Same now passes in root/portable",
 	} {
 		if !strings.Contains(strings.Join(strings.Fields(text.String()), " "), want) {
 			t.Errorf("the report lacks %q:\n%s", want, &text)
@@ -134,6 +135,7 @@ func TestExpectedList(t *testing.T) {
 		"differs: ":                        "and a reason",
 		"differs: so\n\tall go/os":         "line 2: want settings",
 		"differs: so\n\tdocker go/os Test": `no setting is called "docker"`,
+		"differs: so\n\tall/x go/os Test":  `no engine is called "x"`,
 		"differs: so\n\tall go Test":       `no file is called "go"`,
 	} {
 		if _, err := parseExpected(text); err == nil || !strings.Contains(err.Error(), want) {

@@ -22,7 +22,7 @@ const (
 
 var allSettings = append(list(slices.Clone(setting.All)), bare, delegated)
 
-// usualSetting is where a package runs unless settings are asked for. Any other runs as root.
+// usualSetting is where a package runs under the portable engine, unless settings are asked for. Any other runs as root.
 var usualSetting = map[string]string{"e2e": setting.Container, "e2e/limits": delegated}
 
 // testBinary is where a package's tests are in the machine.
@@ -40,26 +40,45 @@ func planJobs(o *options) []wire.Job {
 	var jobs []wire.Job
 	for _, pkg := range o.packages {
 		pkg = path.Clean(pkg)
-		settings := o.settings
-		if settings == nil {
-			settings = list{cmp.Or(usualSetting[pkg], setting.Root)}
-		}
-		for _, name := range settings {
-			job := wire.Job{
-				Name: pkg + " " + name,
-				Args: []string{testBinary(pkg), "-test.v", "-test.run=" + o.run, "-test.skip=" + o.skip, "-test.timeout=10m"},
-				// With only one of Go's processors, a supervisor would never keep a thread.
-				Env: []string{"BVISOR_TEST_CLI=" + wire.Payload + "/bvisor", "GOMAXPROCS=2"},
+		for _, engine := range o.engines {
+			settings := o.settings
+			switch {
+			case settings != nil:
+			case engine == setting.Kernel:
+				settings = list{setting.Root}
+			default:
+				settings = list{cmp.Or(usualSetting[pkg], setting.Root)}
 			}
-			if name == setting.Root || name == delegated {
-				job.Env = append(job.Env, "BVISOR_TEST_CGROUPS=1")
+			for _, name := range settings {
+				if slices.Contains(o.engines.In(harnessSetting(name)), engine) {
+					jobs = append(jobs, testJob(o, pkg, name, engine))
+				}
 			}
-			if job.Delegated = name == delegated; job.Delegated {
-				name = setting.User
-			}
-			job.Env = append(job.Env, "BVISOR_TEST_SETTINGS="+name)
-			jobs = append(jobs, job)
 		}
 	}
 	return jobs
+}
+
+// harnessSetting returns the name by which the tests know a setting.
+func harnessSetting(name string) string {
+	if name == delegated {
+		return setting.User
+	}
+	return name
+}
+
+func testJob(o *options, pkg, name, engine string) wire.Job {
+	job := wire.Job{
+		Name: pkg + " " + name + " " + engine,
+		Args: []string{testBinary(pkg), "-test.v", "-test.run=" + o.run, "-test.skip=" + o.skip, "-test.timeout=10m"},
+		Env: []string{
+			"BVISOR_TEST_CLI=" + wire.Payload + "/bvisor", "BVISOR_TEST_SETTINGS=" + harnessSetting(name), "BVISOR_TEST_ENGINES=" + engine,
+			"GOMAXPROCS=2", // With only one of Go's processors, a supervisor would never keep a thread.
+		},
+		Delegated: name == delegated,
+	}
+	if name == setting.Root || name == delegated {
+		job.Env = append(job.Env, "BVISOR_TEST_CGROUPS=1")
+	}
+	return job
 }

@@ -15,11 +15,14 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/bvisor/bvisor/e2e/harness/setting"
 )
 
 // options are the flags.
 type options struct {
 	architectures, packages, settings list
+	engines                           setting.Engines
 
 	run, skip, script, cache, logs string
 	timeout                        time.Duration
@@ -33,10 +36,11 @@ func (l *list) Set(s string) error { *l = strings.Split(s, ","); return nil }
 
 func parseFlags() (*options, error) {
 	cache, _ := os.UserCacheDir() // Without one, the cache is under the working directory.
-	o := &options{architectures: list{"amd64", "arm64"}, packages: list{"e2e", "e2e/security", "e2e/limits"}}
+	o := &options{architectures: list{"amd64", "arm64"}, packages: list{"e2e", "e2e/security", "e2e/limits"}, engines: setting.AllEngines()}
 	flag.Var(&o.architectures, "arch", "the `architectures` to boot, one after the other")
 	flag.Var(&o.packages, "pkg", "the `packages` to test")
 	flag.Var(&o.settings, "setting", "the `settings` to test each in, instead of its usual one")
+	flag.Var(&o.engines, "engines", "the `engines` to test each under")
 	flag.StringVar(&o.run, "run", "", "run only the tests that match this `pattern`")
 	flag.StringVar(&o.skip, "skip", repetitive, "leave out the tests that match this `pattern`")
 	flag.StringVar(&o.script, "sh", "", "run this bash `script` as root instead of tests, with bvisor and as on its PATH")
@@ -56,6 +60,9 @@ func parseFlags() (*options, error) {
 		if !slices.Contains(allSettings, name) {
 			return nil, fmt.Errorf("no setting is called %q: choose from %s", name, &allSettings)
 		}
+	}
+	if len(planJobs(o)) == 0 {
+		return nil, errors.New("the kernel engine runs only in the settings root, user and delegated")
 	}
 	return o, nil
 }

@@ -64,7 +64,7 @@ func follow(port *os.File, jobs []wire.Job, arch, logs string, o *options) error
 			failures++
 		}
 		tests += result.passed + len(result.skipped)
-		fmt.Printf("%s %s %-24s %4.0fs  %d passed, %d failed, %d skipped%s\n", verdict, arch, job.Name,
+		fmt.Printf("%s %s %-28s %4.0fs  %d passed, %d failed, %d skipped%s\n", verdict, arch, job.Name,
 			time.Since(began).Seconds(), result.passed, len(result.failed), len(result.skipped), failure)
 		for _, name := range result.failed {
 			fmt.Println("       failed:", name)

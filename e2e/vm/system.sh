@@ -7,8 +7,8 @@ PATH=$PATH:/usr/sbin:/sbin
 # What the tests drive. Go and Java are left out: one emulated build takes minutes.
 packages=('?essential' usr-is-merged attr gcc git iproute2 libc6-dev make mawk mount nodejs procps python3 python3-venv
 	vim-tiny "linux-image-$ARCH")
-# What the boot needs. ext4 asks for its checksum by name, so it does not list that module.
-modules=(virtio_pci virtio_blk virtio_console crc32c_generic ext4)
+# What the boot and the kernel engine need. ext4 asks for its checksum by name, so it does not list that module.
+modules=(virtio_pci virtio_blk virtio_console crc32c_generic ext4 overlay)
 
 # A private apt, which takes from the host's only its Debian mirrors and the way to reach them.
 mkdir -p apt/{lists,archives}/partial apt/empty

@@ -30,10 +30,13 @@ const (
 	cgroups    = "cgroups"
 )
 
-// Examine does the work of bvisor.Doctor. try starts a sandbox that requires the named layer and has
-// no other, runs Program in it and closes it; given "", the sandbox has no layer. If the program fails, try
-// returns a CommandError.
-func Examine(ctx context.Context, storeDir string, try func(layer string) error) ([]Feature, error) {
+// Examine does the work of bvisor.Doctor. run starts a sandbox, runs Program in it and closes it.
+// If the program fails, run returns a CommandError.
+func Examine(ctx context.Context, storeDir string, run func(Trial) (Choice, error)) ([]Feature, error) {
+	try := func(layer string) error {
+		_, err := run(Trial{Layer: layer})
+		return err
+	}
 	features, err := requiredFeatures(storeDir, func() error { return try("") })
 	if err != nil || !features[len(features)-1].Present {
 		return features, err
@@ -45,8 +48,15 @@ func Examine(ctx context.Context, storeDir string, try func(layer string) error)
 		cgroupsFeature.withOutcome(try(cgroups)),
 		coreFeature(),
 	)
+	_, refusal := run(Trial{Engine: kernel})
+	choice, err := run(Trial{Engine: auto})
+	features = append(features, kernelFeature(refusal), autoFeature(choice, err, refusal == nil))
 	for _, e := range enforced {
-		features = append(features, limitFeature(e))
+		f := limitFeature(e)
+		if e.Limit == limits.Disk && refusal == nil {
+			f = f.withKernelEngine()
+		}
+		features = append(features, f)
 	}
 	return features, ctx.Err()
 }

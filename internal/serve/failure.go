@@ -38,6 +38,8 @@ func describeError(err error) *failure {
 		f.Code = "closed"
 	case errors.Is(err, bvisor.ErrSessionEnded):
 		f.Code = "session_ended"
+	case errors.Is(err, bvisor.ErrEngine):
+		f.Code = "engine"
 	case errors.Is(err, context.Canceled):
 		f.Code = "canceled"
 	case isConflict:

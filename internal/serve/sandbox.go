@@ -49,6 +49,8 @@ type config struct {
 	KeepOutput bvisor.Keep `json:"keep_output"`
 	Metrics    bool        `json:"metrics"`
 	Chaos      *chaosPlan  `json:"chaos"`
+
+	Engine bvisor.Engine `json:"engine"`
 }
 
 // config returns the request's. Its hooks ask in the name of owner.
@@ -60,7 +62,7 @@ func (r *request) config(owner uint64) (bvisor.Config, error) {
 		Hide: asStrings(c.Hide), Expose: asStrings(c.Expose), Share: asStrings(c.Share), Strict: c.Strict, User: c.User,
 		Without: c.Without, Require: c.Require, StoreDir: string(c.StoreDir), Network: c.Network.settings(), Limits: c.Limits,
 		ImportDir: string(c.ImportDir), ExportOnExpiry: string(c.ExportOnExpiry), Secrets: asSecrets(c.Secrets),
-		ID: c.ID, MakeDir: c.MakeDir, KeepOutput: c.KeepOutput,
+		ID: c.ID, MakeDir: c.MakeDir, KeepOutput: c.KeepOutput, Engine: c.Engine,
 	}
 	if c.Metrics {
 		cfg.Metrics = r.server.meters.started().provider
@@ -111,7 +113,7 @@ func (r *request) host(log *chaosLog, start func() (*bvisor.Sandbox, error)) (an
 		h.announceEnd(&r.server.out, r.creates())
 	}
 	r.created.resolve(h, nil)
-	created := map[string]any{"ports": convert(sb.Ports(), describePort), "id": sb.ID()}
+	created := map[string]any{"ports": convert(sb.Ports(), describePort), "id": sb.ID(), "engine": sb.Engine()}
 	if warnings := sb.Warnings(); len(warnings) > 0 {
 		message := func(w bvisor.Warning) string { return w.Message }
 		created["warnings"] = convert(warnings, message)
@@ -122,8 +124,10 @@ func (r *request) host(log *chaosLog, start func() (*bvisor.Sandbox, error)) (an
 
 // startFailure drops an error's chain, so that a failed start is not reported as a file error.
 func startFailure(err error) error {
-	if err == nil || errors.Is(err, bvisor.ErrClosed) || errors.Is(err, bvisor.ErrPoolClosed) || errors.Is(err, context.Canceled) {
-		return err
+	for _, kept := range []error{nil, bvisor.ErrClosed, bvisor.ErrPoolClosed, bvisor.ErrEngine, context.Canceled} {
+		if errors.Is(err, kept) {
+			return err
+		}
 	}
 	return errors.New(err.Error())
 }

@@ -62,6 +62,7 @@ const sandboxOptions = check.options({
   share: strings,
   strict: check.flag,
   user: (value, name) => (typeof value === "number" ? String(value) : check.path(value, name)),
+  engine: check.oneOf("portable", "kernel", "auto"),
   without: layers,
   require: layers,
   storeDir: check.path,

@@ -285,6 +285,11 @@ export class Sandbox implements AsyncDisposable {
     });
   }
 
+  /** Tells which engine serves the sandbox, and why. A fork has its parent's. */
+  engine(): Promise<types.EngineChoice> {
+    return quiet(this.#session.ports.then(() => ({ ...this.#session.engine })));
+  }
+
   /** Gives the options that may not do what was meant. All but absent paths were also emitted as process warnings. */
   warnings(): Promise<string[]> {
     return quiet(this.#session.ports.then(() => [...this.#session.warnings]));

@@ -1,12 +1,13 @@
 import { Call, type Request } from "./call.js";
 import { ignore, quiet, SandboxError } from "./errors.js";
 import type { Server } from "./server.js";
-import type { Port } from "./types.js";
+import type { EngineChoice, Port } from "./types.js";
 
 /** The result of the request that makes a sandbox. */
 export interface Created {
   id: string;
   ports: Port[];
+  engine?: EngineChoice;
   warnings?: string[];
   alerts?: string[];
 }
@@ -29,6 +30,8 @@ export class Session {
   readonly ports: Promise<Port[]>;
   /** Set when the sandbox has started. */
   warnings: string[] = [];
+  /** Set when the sandbox has started. */
+  engine: EngineChoice = { engine: "portable", why: "the server has no other" };
   /** The id that callers know. The server gives it, unless it was chosen. */
   name = "";
   /** The ports that have been mapped since its start. */
@@ -47,9 +50,10 @@ export class Session {
     server.live.add(this.id);
     const call = start(this.id);
     this.ports = quiet(
-      call.done.then(({ id, ports, warnings = [], alerts = [] }) => {
+      call.done.then(({ id, ports, engine = this.engine, warnings = [], alerts = [] }) => {
         if (call.canceled) throw call.canceled;
         this.name = id;
+        this.engine = engine;
         this.warnings = warnings;
         if (!parent || parent.alerts) for (const text of alerts) process.emitWarning(text, "SandboxWarning");
         return ports;

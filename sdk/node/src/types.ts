@@ -9,6 +9,15 @@ export type Size = number | string;
 /** A kernel feature that confines guests further. */
 export type Layer = "landlock" | "namespaces" | "cgroups";
 
+/** What serves a sandbox's files. `"auto"` takes the quicker one where programs get the same results from it. */
+export type Engine = "portable" | "kernel" | "auto";
+
+/** The engine that a sandbox has, and the reason in words. */
+export interface EngineChoice {
+  engine: Exclude<Engine, "auto">;
+  why: string;
+}
+
 type Optional<T> = { [K in keyof T]?: T[K] | undefined };
 type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -52,6 +61,8 @@ export type SandboxOptions = Optional<{
   without: readonly Layer[];
   /** Layers without which the sandbox does not start. */
   require: readonly Layer[];
+  /** What serves the files; by default, `"portable"`. */
+  engine: Engine;
   /** The directory in which changed files are kept. */
   storeDir: string;
   /** Keys that guests can use in HTTP requests, but never see. */

@@ -61,6 +61,8 @@ class SandboxConfig:
     """Hide everything but the system directories, dir, expose and share."""
     user: str | int | None = None
     """Who guests run as: a name, a uid or "uid:gid". Only root can choose."""
+    engine: Literal["portable", "kernel", "auto"] | None = None
+    """What serves the files; by default, the portable engine. "auto" takes the quicker one where results are alike."""
     without: Sequence[Layer] = ()
     """Layers to turn off."""
     require: Sequence[Layer] = ()
@@ -171,6 +173,7 @@ def _settings(c: SandboxConfig) -> dict[str, Any]:
         "share": c.share,
         "strict": check.flag("strict", c.strict),
         "user": "" if c.user is None else check.text("user", str(c.user) if type(c.user) is int else c.user),
+        "engine": "" if c.engine is None else check.text("engine", c.engine),
         "without": c.without,
         "require": c.require,
         "store_dir": "" if c.store_dir is None else check.text("store_dir", c.store_dir),

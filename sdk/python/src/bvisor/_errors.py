@@ -24,6 +24,10 @@ class ServerError(SandboxClosedError):
     """The server process is out of reach, and its sandboxes with it. The next sandbox starts a new one."""
 
 
+class EngineError(SandboxError):
+    """The kernel engine was asked for, and cannot run here or with these settings."""
+
+
 class SessionEndedError(SandboxError):
     """A session's shell, or an interpreter, has exited or has been killed or closed."""
 
@@ -76,6 +80,8 @@ def from_failure(failure: dict[str, Any]) -> Exception:
         return kind(number, os.strerror(number), path) if path else OSError(number, message)
     if code == "session_ended":
         return SessionEndedError(message)
+    if code == "engine":
+        return EngineError(message)
     if code == "conflict":
         return ConflictError(message, failure.get("paths", []))
     return SandboxClosedError(message) if code == "closed" else SandboxError(message)

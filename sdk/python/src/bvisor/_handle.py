@@ -12,6 +12,7 @@ from ._arguments import Source
 from ._connection import Connection
 from ._errors import SandboxClosedError
 from ._hooks import Hooks
+from ._records import EngineChoice, load
 from ._request import Request
 from ._steps import Steps, until
 
@@ -57,6 +58,7 @@ class Handle:
         self.warnings: list[str] = []
         self.closed = False
         self.name = ""
+        self.engine = EngineChoice()
         self._ended = threading.Event()
         connection.on_end[number] = self._ended.set
 
@@ -74,6 +76,7 @@ class Handle:
         try:
             created = yield from call(self.connection, header | {"announce_end": True}, source)
             self.name = created.get("id", "")
+            self.engine = load(EngineChoice, created.get("engine", {}))
             self.warnings = created.get("warnings", [])
             if alerts:
                 for text in created.get("alerts") or []:

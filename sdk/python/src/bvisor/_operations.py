@@ -19,6 +19,7 @@ from ._records import (
     Actor,
     ApplyResult,
     Change,
+    EngineChoice,
     Feature,
     FileInfo,
     FileSummary,
@@ -51,6 +52,11 @@ class SandboxBase:
     def id(self) -> str:
         """The sandbox's name, which is the config's `id` or else random."""
         return self._handle.name
+
+    @property
+    def engine(self) -> EngineChoice:
+        """Which engine serves the sandbox, and why. A fork has its parent's."""
+        return self._handle.engine
 
     @property
     def closed(self) -> bool:

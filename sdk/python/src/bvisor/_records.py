@@ -202,6 +202,14 @@ class Event:
 
 
 @dataclass(frozen=True)
+class EngineChoice:
+    """The engine that a sandbox has, and the reason in words."""
+
+    engine: Literal["portable", "kernel"] = "portable"
+    why: str = "the server has no other"
+
+
+@dataclass(frozen=True)
 class Feature:
     """Something that sandboxes need or can use, as `doctor` found it."""
 
