@@ -33,6 +33,11 @@ func connect(t *testing.T, dir string, flags ...string) (*mcp.ClientSession, fun
 	}
 }
 
+// hidden is what a result says of the file "secret". The kernel engine does not see which paths a guest asks for.
+func hidden() string {
+	return harness.ByEngine("denied by the sandbox: path \"$DIR/secret\" (hide)\n", "")
+}
+
 func TestTools(t *testing.T) {
 	dir := harness.Fixture(t, "echo old >edited; : >secret")
 	session, call := connect(t, dir, "--hide", "secret")
@@ -48,7 +53,7 @@ func TestTools(t *testing.T) {
 		{"show_changes", nil, "(no changes)"},
 		{"write_file", arguments{"path": "sub/new", "content": "é\n"}, "wrote 3 bytes"},
 		{"run", arguments{"command": `cat sub/new >edited; : >$'a\nb'; echo out; echo err >&2`}, "exit code: 0\nstdout:\nout\nstderr:\nerr\n"},
-		{"run", arguments{"command": "cat secret 2>/dev/null"}, "exit code: 1\ndenied by the sandbox: path \"$DIR/secret\" (hide)\n"},
+		{"run", arguments{"command": "cat secret 2>/dev/null"}, "exit code: 1\n" + hidden()},
 		{"read_file", arguments{"path": "edited"}, "é\n"},
 		{"read_file", arguments{"path": "missing"}, "error: open missing: no such file or directory"},
 		{"list_files", nil, "\"a\\nb\"\nedited\nsub/\n"},

@@ -54,7 +54,7 @@ func TestShell(t *testing.T) {
 	play(t, call, []step{
 		{"shell", arguments{"command": "cd app; x=1"}, "exit code: 0\n"},
 		{"shell", arguments{"command": "sleep 100", "timeout_ms": 20}, "exit code: 137\nended by: timeout\n..."},
-		{"shell", arguments{"command": "echo $PWD $x; cat ../secret 2>/dev/null"}, "exit code: 1\ndenied by the sandbox: path \"$DIR/secret\" (hide)\nstdout:\n$DIR/app 1\n"},
+		{"shell", arguments{"command": "echo $PWD $x; cat ../secret 2>/dev/null"}, "exit code: 1\n" + hidden() + "stdout:\n$DIR/app 1\n"},
 		{"shell", arguments{"command": "exit 3"}, "exit code: 3\n[the shell has ended; the next call starts a new one]\n"},
 		{"shell", arguments{"command": "echo $PWD $x; x=2"}, replaced + "exit code: 0\nstdout:\n$DIR\n"},
 		{"shell", arguments{"command": "echo ${x-unset}", "restart": true}, "exit code: 0\nstdout:\nunset\n"},
@@ -143,6 +143,8 @@ func TestAnEditWithNoRoomLosesNothing(t *testing.T) {
 		{"write_file", arguments{"path": "file", "content": "a b"}, "wrote 3 bytes"},
 		{"edit_file", arguments{"path": "file", "old_text": "a", "new_text": strings.Repeat("x", 2<<20)}, "error: nothing was changed: no space left on device"},
 		{"read_file", arguments{"path": "file"}, "a b"},
+		{"run", arguments{"command": "yes | head -c 900000 >other"}, "exit code: 0\n"},
+		{"edit_file", arguments{"path": "file", "old_text": "a", "new_text": strings.Repeat("x", 500000)}, "error: nothing was changed: no space left on device"},
 	})
 }
 
@@ -204,8 +206,8 @@ func TestARestoreWithNoRoomLosesNothing(t *testing.T) {
 		{"run", arguments{"command": "yes | head -c 3000000 >large"}, "exit code: 0\n"},
 		{"checkpoint", arguments{"name": "large"}, "saved..."},
 		{"run", arguments{"command": "echo later >small"}, "exit code: 0\n"},
-		{"restore", arguments{"name": "large"}, "error: cannot restore, and nothing was changed: the disk limit has no room..."},
-		{"run", arguments{"command": "cat small; wc -c <large"}, "exit code: 0\nstdout:\nlater\n3000000\n"},
+		{"restore", arguments{"name": "large"}, harness.ByEngine("error: cannot restore, and nothing was changed: the disk limit has no room...", "restored...")},
+		{"run", arguments{"command": "ls; wc -c <large"}, "exit code: 0\nstdout:\nlarge\n" + harness.ByEngine("small\n", "") + "3000000\n"},
 	})
 }
 

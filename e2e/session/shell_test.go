@@ -98,7 +98,7 @@ func TestNoScriptHangsOrSpills(t *testing.T) {
 		for _, script := range []string{
 			"cat <<E\nopen", "cat; read x", "head -c 300000 /dev/urandom; head -c 300000 /dev/zero >&2", "exec >/dev/null 2>&1", "exec <&- >&- 2>&-",
 			"exec 7>&- 8>&- 9>&-", "break", "kill -INT $$", "kill $$", "PS1=x PS2=y PROMPT_COMMAND='echo z'", "set -C", "set -u", "set -a", "IFS=1",
-			"alias echo=false eval=false command=false; unalias echo", "trap '' URG INT", "seq 100", "PATH=",
+			"alias echo=false eval=false command=false; unalias echo", "trap '' WINCH INT", "seq 100", "PATH=",
 		} {
 			sh.run(script)
 			sh.expect("echo $kept", "0|yes\n|")
@@ -203,7 +203,7 @@ func TestAShellThatWillNotStopIsKilled(t *testing.T) {
 	harness.InOneSetting(t)
 	t.Parallel()
 	sh := newShell(t, bvisor.Config{}, "")
-	sh.run("trap '' INT URG")
+	sh.run("trap '' INT WINCH")
 	r, err := sh.RunWith(harness.Context(t), "kill -STOP $$", bvisor.RunOptions{Timeout: time.Second})
 	must(t, err)
 	equal(t, "the reason", r.Reason, bvisor.TimedOut)
@@ -241,13 +241,18 @@ func TestEndAndRestart(t *testing.T) {
 func TestEachResultHasItsOwnAccounts(t *testing.T) {
 	sh := newShell(t, bvisor.Config{Dir: harness.Fixture(t, ": >secret"), Hide: []string{"secret"}, Limits: bvisor.Limits{Disk: 1 << 20}}, "")
 	first := sh.run("cat secret; mkdir a; for ((i = 0; i < 20000; i++)); do :; done; head -c 3000000 /dev/zero >big")
-	if len(first.Denials) != 1 || first.Calls["mkdir"]+first.Calls["mkdirat"] != 1 || first.Limit != "disk" || first.Reason != bvisor.LimitHit {
+	// The kernel engine sees no call on a path, and its full disk gives an error rather than a signal.
+	seen, reason := harness.ByEngine(1, 0), harness.ByEngine(bvisor.LimitHit, bvisor.Exited)
+	if len(first.Denials) != seen || int(first.Calls["mkdir"]+first.Calls["mkdirat"]) != seen || first.Limit != "disk" || first.Reason != reason {
 		t.Errorf("the first: %+v", first)
 	}
 	second := sh.run(":")
 	if len(second.Denials) != 0 || second.Calls["mkdir"]+second.Calls["mkdirat"] != 0 || second.Limit != "" || second.CPUTime >= first.CPUTime {
 		t.Errorf("the second: %+v", second)
 	}
+	sh.run("rm big")
+	equal(t, "with no signal", sh.run("trap '' XFSZ; head -c 3000000 /dev/zero >big").Limit, "disk")
+	equal(t, "a later failure", sh.run("false").Limit, "")
 }
 
 func TestConcurrentScriptsTakeTurns(t *testing.T) {

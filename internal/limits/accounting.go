@@ -95,8 +95,7 @@ func (m *Monitor) Exited(pid int, status syscall.WaitStatus, cpu time.Duration, 
 	// RLIMIT_FSIZE stops a writer with a signal, or with an error that the supervisor does not see.
 	commandFailed := status != 0 && p.parent == nil // only the driver changes parent
 	tooLarge := m.Plan.MaxFileSize > 0 && status.Signal() == syscall.SIGXFSZ
-	if limit == "" && (m.Plan.MaxFileSize > 0 || m.StoreUsage != nil) &&
-		(tooLarge || commandFailed && !p.command.startedFull && m.store.full(true)) {
+	if limit == "" && (tooLarge || commandFailed && m.filledStore(p.command)) {
 		limit = Disk
 	}
 
@@ -111,6 +110,21 @@ func (m *Monitor) Exited(pid int, status syscall.WaitStatus, cpu time.Duration, 
 	delete(m.processes, pid)
 	p.gone, p.parent = true, nil // or a chain of forks would keep all its ancestors
 	m.noteActivity()
+}
+
+// filledStore reports whether the store has become full during a command.
+func (m *Monitor) filledStore(c *command) bool {
+	return (m.Plan.MaxFileSize > 0 || m.StoreUsage != nil) && !c.startedFull && m.store.full(true)
+}
+
+// TurnFailed records that a process has reported a failure without ending, as a session's shell does.
+func (m *Monitor) TurnFailed(pid int) {
+	m.mu.Lock()
+	p := m.processes[pid]
+	m.mu.Unlock()
+	if p != nil && m.filledStore(p.command) {
+		m.Hit(pid, Disk)
+	}
 }
 
 // count raises a process's CPU time to total, and returns the increase. Callers hold mu.

@@ -172,6 +172,10 @@ func (s *store) quickScan() {
 // reserve reports whether bytes more fit, and counts them until the next scan. Nothing fits
 // in a full store.
 func (s *store) reserve(bytes int64) bool {
+	if s.own != nil {
+		used, full := s.own()
+		return !full && (s.limit == 0 || bytes <= s.limit-used)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	fits := func() bool { return s.limit == 0 || max(bytes, 1) <= s.limit-s.used }

@@ -52,8 +52,16 @@ func (t tools) checkpoint(ctx context.Context, in checkpointInput) (string, erro
 	return fmt.Sprintf("saved %q; the checkpoints are %s", in.Name, t.checkpoints.names()), nil
 }
 
-// rescued is the checkpoint that holds the files from before a restore, if that failed and could not be undone.
-const rescued = "before the failed restore"
+// rescue keeps the files from before a restore that failed and could not be undone, and returns their name. It
+// replaces no checkpoint, since an earlier rescue may hold the only copy of the work.
+func (c checkpoints) rescue(files *bvisor.Sandbox) string {
+	for n := 1; ; n++ {
+		if name := fmt.Sprint("before failed restore ", n); c[name] == nil {
+			c[name] = files
+			return name
+		}
+	}
+}
 
 func (t tools) restore(ctx context.Context, in checkpointInput) (string, error) {
 	saved := t.checkpoints[in.Name]
@@ -71,11 +79,8 @@ func (t tools) restore(ctx context.Context, in checkpointInput) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	if err = inside.Restore(ctx, t.sb, saved); err != nil && inside.Restore(ctx, t.sb, before) != nil {
-		if old := t.checkpoints[rescued]; old != nil {
-			_ = old.Close()
-		}
-		t.checkpoints[rescued] = before
+	if err = t.copyBack(ctx, t.sb, saved); err != nil && t.copyBack(ctx, t.sb, before) != nil {
+		rescued := t.checkpoints.rescue(before)
 		return "", fmt.Errorf("cannot restore: %w; the sandbox now shows the host's files, and its earlier ones are in the checkpoint %q", err, rescued)
 	}
 	if _ = before.Close(); err != nil {
@@ -85,6 +90,7 @@ func (t tools) restore(ctx context.Context, in checkpointInput) (string, error) 
 }
 
 // checkRoom makes sure that a checkpoint can be exported, and fits beside the files that it is to replace.
+// Under the kernel engine it need not, since each fork has a store of its own.
 func (t tools) checkRoom(ctx context.Context, saved *bvisor.Sandbox) error {
 	const block = 4096 // a file may take this much more than its bytes
 	var archive excerpt
@@ -92,7 +98,8 @@ func (t tools) checkRoom(ctx context.Context, saved *bvisor.Sandbox) error {
 	if err == nil {
 		err = saved.Export(ctx, &archive)
 	}
-	if size := archive.total + block*int64(len(changes)); err == nil && len(changes) > 0 && !inside.Tree(t.sb).Room(size) {
+	beside := len(changes) > 0 && t.sb.Engine().Engine != bvisor.KernelEngine
+	if size := archive.total + block*int64(len(changes)); err == nil && beside && !inside.Tree(t.sb).Room(size) {
 		return fmt.Errorf("the disk limit has no room for a copy of the checkpoint's %d KiB; remove files that no checkpoint has, or replace a checkpoint", size>>10)
 	}
 	return err

@@ -17,6 +17,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/bvisor/bvisor"
+	"github.com/bvisor/bvisor/internal/inside"
 )
 
 // defaultTimeout keeps a command that waits for input from hanging the model.
@@ -31,6 +32,12 @@ type tools struct {
 	state       *state
 	jobs        *jobs
 	checkpoints checkpoints
+	// copyBack gives the sandbox a fork's changes. Tests make it fail.
+	copyBack func(ctx context.Context, sb, fork *bvisor.Sandbox) error
+}
+
+func newTools(sb *bvisor.Sandbox, timeout time.Duration) tools {
+	return tools{sb, timeout, new(sync.RWMutex), newState(), new(jobs), checkpoints{}, inside.Restore}
 }
 
 // NewServer returns a server for sb. timeout is the sandbox's own, or zero.
@@ -41,7 +48,7 @@ func NewServer(sb *bvisor.Sandbox, timeout time.Duration, version string) (serve
 		Instructions: "These tools act in a sandbox that shows the host's files. What is written stays in the sandbox, " +
 			"and lasts from one call to the next, as do background processes.",
 	})
-	t := tools{sb, timeout, new(sync.RWMutex), newState(), new(jobs), checkpoints{}}
+	t := newTools(sb, timeout)
 	shared := t.files.RLocker()
 	cut := fmt.Sprintf(" Output is cut to %d KiB, and says so when it is.", maxText>>10)
 	add(server, "run", false, t.run, "Run a bash script, and return its exit code, standard output and standard error. "+

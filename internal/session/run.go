@@ -103,6 +103,9 @@ func (d *driver) execute(ctx context.Context, script string, merge bool) (outcom
 	}
 	outcome = &Outcome{Detail: answer.detail}
 	if err == nil {
+		if answer.status != 0 && cause == nil {
+			d.command.FailTurn()
+		}
 		outcome.Outcome, lingering, err = d.command.Turn()
 		outcome.Status = unix.WaitStatus(answer.status << 8)
 		if limits.Explains(outcome.Limit, syscall.WaitStatus(outcome.Status)) {

@@ -34,11 +34,12 @@ func (s shell) command() (args, env []string) {
 }
 
 // Bash carries on after SIGINT unless the program that it waits for dies of it too. A trap runs once that program has
-// gone, so SIGURG's raises SIGINT again.
+// gone, so SIGWINCH's raises SIGINT again. No other signal will do, since only this one lets bash's read of its input
+// restart. If a trap raises SIGINT after that read has failed, bash runs what is left in its buffer, and then crashes.
 //
 // Under "set -e" a failure would end the shell. ERR's trap runs just before that, and ends only the script.
 const (
-	anySetUp  = `trap '{ \trap - INT; \kill -INT $$; } 2>/dev/null' URG; __bvisor_return() { return "$1"; }; unset MAILCHECK`
+	anySetUp  = `trap '{ \trap - INT; \kill -INT $$; } 2>/dev/null' WINCH; __bvisor_return() { return "$1"; }; unset MAILCHECK`
 	bashSetUp = `; unset HISTFILE; set -E; trap '{ __bvisor_failed=$?; if [[ $- == *e* && $BASHPID == $$ ]]; ` +
 		`then \trap - INT; \kill -INT $$; else \unset __bvisor_failed; fi; } 2>/dev/null' ERR`
 )
@@ -93,7 +94,7 @@ func (s shell) ping(id uint64) string { return "\n\\:\n\n" + s.reply(id, "0") }
 // SIGINT stops an expansion before its command can run with half of its arguments.
 func (shell) signals(insist bool) []unix.Signal {
 	if insist {
-		return []unix.Signal{unix.SIGINT, unix.SIGURG}
+		return []unix.Signal{unix.SIGINT, unix.SIGWINCH}
 	}
 	return []unix.Signal{unix.SIGINT}
 }
