@@ -60,7 +60,7 @@ func (s *Sandbox) Diff(ctx context.Context, w io.Writer, dir string) error {
 
 // DiffWith is Diff for what the options choose. If they have Dirs, dir only says where the names start.
 func (s *Sandbox) DiffWith(ctx context.Context, w io.Writer, dir string, options ChangeOptions) error {
-	err := s.withPatch(ctx, dir, options, func(survey *changes.Survey, found []changes.Change, top string) error {
+	err := s.withPatch(ctx, dir, options, func(survey *changes.Survey, found []changes.Change, top changes.PatchRoot) error {
 		return changes.Diff(ctx, changes.Interruptible(ctx, w), survey, found, top)
 	})
 	if err != nil {
@@ -83,7 +83,7 @@ func (s *Sandbox) ExportWith(ctx context.Context, w io.Writer, options ChangeOpt
 		if err != nil {
 			return err
 		}
-		return changes.Export(ctx, w, chosen.survey, found, host.RealPath(s.dir))
+		return changes.Export(ctx, w, chosen.survey, found, s.realDir())
 	})
 	if err != nil {
 		return fmt.Errorf("cannot export the changes: %w", err)
@@ -93,7 +93,7 @@ func (s *Sandbox) ExportWith(ctx context.Context, w io.Writer, options ChangeOpt
 
 // salvage is Export for a sandbox that is about to go. It passes over files whose data has vanished.
 func (s *Sandbox) salvage(ctx context.Context, w io.Writer, dirs ...string) (changes.Lost, error) {
-	roots, err := s.hostDirs(dirs)
+	roots, err := s.roots(dirs)
 	if err != nil {
 		return nil, err
 	}
@@ -102,22 +102,37 @@ func (s *Sandbox) salvage(ctx context.Context, w io.Writer, dirs ...string) (cha
 		return nil, err
 	}
 	defer survey.Close()
-	return changes.Salvage(ctx, w, survey, roots, host.RealPath(s.dir))
+	return changes.Salvage(ctx, w, survey, roots, s.realDir())
 }
 
-// hostDirs returns the host's own paths for dirs, none of them below another.
-func (s *Sandbox) hostDirs(dirs []string) (roots []string, err error) {
+// root returns the path, with no symlinks in it, of a directory whose changes are asked for. The source of a mount
+// stands for the mount.
+func (s *Sandbox) root(dir string) (string, error) {
+	if dir == "" || strings.ContainsRune(dir, 0) {
+		return "", errors.New(`a directory's name is empty or has a NUL byte; "." is the working directory`)
+	}
+	name := mountedDir(filepath.Clean(s.absolute(account.ExpandHome(dir, s.home))), s.tree.Places.Mounts())
+	real := s.tree.Places.RealPath(name)
+	// An earlier Apply may have put a guest's symlink there.
+	if rest, err := filepath.Rel(s.dir, name); err == nil && filepath.IsLocal(rest) && real != filepath.Join(s.realDir(), rest) {
+		return "", fmt.Errorf("%q leads through a symlink to %q; name that if it is meant", dir, real)
+	}
+	return real, nil
+}
+
+// roots returns the root of each of dirs, and the mounts whose sources are in those. None is below another.
+func (s *Sandbox) roots(dirs []string) (roots []string, err error) {
 	for _, dir := range dirs {
-		if dir == "" || strings.ContainsRune(dir, 0) {
-			return nil, errors.New(`a directory's name is empty or has a NUL byte; "." is the working directory`)
+		root, err := s.root(dir)
+		if err != nil {
+			return nil, err
 		}
-		name := filepath.Clean(s.absolute(account.ExpandHome(dir, s.home)))
-		real := host.RealPath(name)
-		// An earlier Apply may have put a guest's symlink there.
-		if rest, err := filepath.Rel(s.dir, name); err == nil && filepath.IsLocal(rest) && real != filepath.Join(host.RealPath(s.dir), rest) {
-			return nil, fmt.Errorf("%q leads through a symlink to %q; name that if it is meant", dir, real)
+		roots = append(roots, root)
+	}
+	for _, l := range s.tree.Places.Links() {
+		if host.Within(l.Path, roots...) {
+			roots = append(roots, l.Target)
 		}
-		roots = append(roots, real)
 	}
 	slices.Sort(roots)
 	var outer []string
@@ -151,7 +166,7 @@ func (s *Sandbox) Apply(ctx context.Context, options ApplyOptions) (*ApplyResult
 		return nil, fmt.Errorf("cannot apply the changes: %w", err)
 	}
 	var outcome *changes.Outcome
-	roots, err := s.hostDirs(options.Dirs)
+	roots, err := s.roots(options.Dirs)
 	if err == nil {
 		err = s.tree.WithoutGuests(ctx, func() (err error) {
 			outcome, err = s.apply(ctx, roots, filter, changes.ApplyOptions{AllowHooks: options.AllowHooks, OnConflict: mode, Progress: options.Progress})

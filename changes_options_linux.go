@@ -9,13 +9,12 @@ import (
 	"slices"
 
 	"github.com/bvisor/bvisor/internal/changes"
-	"github.com/bvisor/bvisor/vfs/host"
 )
 
 // filter returns what the options leave out, which may be nil.
 func (s *Sandbox) filter(options ChangeOptions) (*changes.Filter, error) {
 	return changes.NewFilter(changes.FilterOptions{
-		Gitignore: options.Gitignore, Exclude: options.Exclude, WorkDir: host.RealPath(s.dir),
+		Gitignore: options.Gitignore, Exclude: options.Exclude, WorkDir: s.realDir(),
 		// Guests are not given the variables that move the user's git settings, unless the caller asks.
 		Env: func(name string) string { return cmp.Or(lookUpVariable(s.env, name), os.Getenv(name)) },
 	})
@@ -34,13 +33,13 @@ func (s *Sandbox) withChanges(ctx context.Context, options ChangeOptions, use fu
 	if err != nil {
 		return err
 	}
-	roots, err := s.hostDirs(options.Dirs)
+	roots, err := s.roots(options.Dirs)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
 	search := roots
 	if len(roots) == 0 {
-		roots, search = []string{"/"}, []string{host.RealPath(s.dir)}
+		roots, search = []string{"/"}, []string{s.realDir()}
 	}
 	survey, err := s.tree.Survey(ctx)
 	if err != nil {
@@ -59,8 +58,8 @@ func (s *Sandbox) withChanges(ctx context.Context, options ChangeOptions, use fu
 }
 
 // withPatch gives use the changes for a patch of dir, and the directory that their names start from.
-func (s *Sandbox) withPatch(ctx context.Context, dir string, options ChangeOptions, use func(*changes.Survey, []changes.Change, string) error) error {
-	named, err := s.hostDirs([]string{dir})
+func (s *Sandbox) withPatch(ctx context.Context, dir string, options ChangeOptions, use func(*changes.Survey, []changes.Change, changes.PatchRoot) error) error {
+	named, err := s.root(dir)
 	if err != nil {
 		return err
 	}
@@ -68,14 +67,13 @@ func (s *Sandbox) withPatch(ctx context.Context, dir string, options ChangeOptio
 		options.Dirs = []string{dir}
 	}
 	return s.withChanges(ctx, options, func(chosen selection) error {
-		top := named[0]
-		if !chosen.survey.IsDir(top) {
-			top = filepath.Dir(top)
+		if !chosen.survey.IsDir(named) {
+			named = filepath.Dir(named)
 		}
-		top = changes.PatchRoot(top)
+		top := chosen.survey.PatchRoot(named)
 		for _, root := range chosen.roots {
-			if !host.Within(root, top) {
-				return fmt.Errorf("%q is outside %q, where the patch's names start", root, top)
+			if !top.Holds(root) {
+				return fmt.Errorf("%q is outside %q, where the patch's names start", root, top.Top)
 			}
 			if chosen.survey.IsDir(root) || slices.ContainsFunc(chosen.found, func(c changes.Change) bool { return c.Path == root }) {
 				continue

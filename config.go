@@ -48,6 +48,12 @@ type Config struct {
 	Share []string
 	// Strict hides everything but the system directories, Dir, Expose and Share.
 	Strict bool
+	// Mounts show host directories at other paths. Dir, and the names that the Sandbox takes and gives, are
+	// the guests' paths. If Dir is in the source of a mount that is not read-only, commands start in the mount.
+	Mounts []Mount
+	// Root, if set, is a host directory that guests have as /, such as an exported container image. They see nothing
+	// else of the host but Mounts. Dir is then by default the first mount, or else /, and User is one of the root's.
+	Root string
 	// Import, if set, is an archive from Sandbox.Export. The sandbox starts with its changes.
 	Import io.Reader
 	// ImportDir is where the changes under the archive's own working directory go. By default they go to

@@ -77,16 +77,19 @@ func (c *Config) choosePaths(o *actors.Options) (err error) {
 		c.Environ = os.Environ()
 	}
 	home := c.home()
-	o.StoreDir = account.ExpandHome(c.StoreDir, home)
-	if c.Dir = account.ExpandHome(c.Dir, home); !filepath.IsAbs(c.Dir) {
+	o.StoreDir, c.Dir = account.ExpandHome(c.StoreDir, home), account.ExpandHome(c.Dir, home)
+	p := &o.Policy
+	if err := c.choosePlaces(p, home); err != nil {
+		return err
+	}
+	if !filepath.IsAbs(c.Dir) {
 		cwd, err := os.Getwd()
 		if err != nil {
 			return fmt.Errorf("cannot find the working directory: %w; name one to start in", err)
 		}
 		c.Dir = filepath.Join(cwd, c.Dir)
 	}
-	c.Dir = filepath.Clean(c.Dir)
-	p := &o.Policy
+	c.Dir = mountedDir(filepath.Clean(c.Dir), p.Mounts)
 	p.Dir, p.Strict, p.Homes = c.Dir, c.Strict, c.homes()
 	p.Environ = slices.Concat(c.Environ, os.Environ())
 	for to, from := range map[*[]string][]string{&p.Hide: c.Hide, &p.Expose: c.Expose, &p.Share: c.Share} {

@@ -18,7 +18,7 @@ func baseEnvironment(c *Config, id identity, toolchain []string) ([]string, erro
 	}
 	for _, entry := range c.Environ {
 		name, _, valid := strings.Cut(entry, "=")
-		if valid && name != "" && name != "PWD" && (c.InheritEnv || environ.Basic(name)) {
+		if valid && name != "" && name != "PWD" && (c.InheritEnv || environ.Basic(name) && (c.Root == "" || !environ.NamesFiles(name))) {
 			env = append(env, entry)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 
 // toolchainEntries returns the caller's variables that locate toolchains, and that the Config does not decide.
 func (c *Config) toolchainEntries() (safe []string, withheld []actors.Warning) {
-	if c.InheritEnv {
+	if c.InheritEnv || c.Root != "" {
 		return nil, nil
 	}
 	for _, entry := range c.Environ {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/internal/changes"
-	"github.com/bvisor/bvisor/vfs/host"
 )
 
 func (s *Sandbox) importChanges(ctx context.Context, config *Config) error {
@@ -18,9 +17,9 @@ func (s *Sandbox) importChanges(ctx context.Context, config *Config) error {
 		}
 		return nil
 	}
-	options := changes.ImportOptions{Dir: host.RealPath(s.dir)}
+	options := changes.ImportOptions{Dir: s.realDir()}
 	if config.ImportDir != "" {
-		options.Into = host.RealPath(filepath.Clean(s.absolute(account.ExpandHome(config.ImportDir, s.home))))
+		options.Into = s.tree.Places.RealPath(filepath.Clean(s.absolute(account.ExpandHome(config.ImportDir, s.home))))
 	}
 	target, err := s.tree.Import()
 	if err == nil {

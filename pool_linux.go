@@ -51,7 +51,7 @@ func NewPool(ctx context.Context, config Config, options PoolOptions) (*Pool, er
 	}
 	config.Lifetime, config.ExportOnExpiry = 0, ""
 	// Guests can change the symlinks in a shared path, so the rules must not be compiled again once one has run.
-	if config.Import == nil && len(config.Share) == 0 {
+	if config.Import == nil && !config.sharesPaths() {
 		return p.fill(ctx, options, log, func(ctx context.Context) (*Sandbox, error) { return New(ctx, config) })
 	}
 	template, err := New(ctx, config)

@@ -5,7 +5,6 @@ import (
 	"io"
 
 	"github.com/bvisor/bvisor/internal/changes"
-	"github.com/bvisor/bvisor/vfs/host"
 )
 
 // restore is a Reset, and an import of what a fork exports. No command starts in between.
@@ -24,7 +23,7 @@ func (s *Sandbox) restore(ctx context.Context, fork *Sandbox) error {
 	err := s.tree.Reset(ctx, func() { s.resets.Add(1) }, func() error {
 		var target changes.Target
 		if target, failure = s.tree.Import(); failure == nil {
-			_, failure = changes.Import(ctx, archive, s.tree.Changes(), target, changes.ImportOptions{Dir: host.RealPath(s.dir)})
+			_, failure = changes.Import(ctx, archive, s.tree.Changes(), target, changes.ImportOptions{Dir: s.realDir()})
 		}
 		return failure
 	})

@@ -110,7 +110,7 @@ func (s *Sandbox) checkDir() error {
 	if s.makeDir {
 		return s.ensureDir()
 	}
-	if info, err := os.Stat(s.dir); err == nil && info.IsDir() {
+	if info, err := os.Stat(s.dir); err == nil && info.IsDir() && s.tree.Places == nil {
 		return nil
 	}
 	err := s.at("chdir", s.dir, func(files vfs.Files, p vfs.Path) unix.Errno {

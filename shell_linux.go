@@ -22,7 +22,20 @@ func (s *Sandbox) Bash(ctx context.Context, script string) (*Result, error) {
 
 // Shell prepares the command that Bash runs, for when its streams or settings are wanted.
 func (s *Sandbox) Shell(ctx context.Context, script string) *Cmd {
-	return s.Command(ctx, hostShell(), scriptArguments(script)...)
+	return s.Command(ctx, s.shell(), scriptArguments(script)...)
+}
+
+func (s *Sandbox) shell() string {
+	if !s.tree.Places.HasRoot() {
+		return hostShell()
+	}
+	// Guests may have installed bash by now.
+	for _, name := range []string{"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"} {
+		if _, err := s.Stat(name); err == nil {
+			return name
+		}
+	}
+	return "/bin/sh"
 }
 
 var hostShell = sync.OnceValue(func() string {

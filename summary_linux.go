@@ -10,7 +10,7 @@ import (
 // Summary describes the patch that DiffWith would write for the same arguments.
 func (s *Sandbox) Summary(ctx context.Context, dir string, options ChangeOptions) (*Summary, error) {
 	summary := new(Summary)
-	err := s.withPatch(ctx, dir, options, func(survey *changes.Survey, found []changes.Change, top string) error {
+	err := s.withPatch(ctx, dir, options, func(survey *changes.Survey, found []changes.Change, top changes.PatchRoot) error {
 		files, err := changes.Summarize(ctx, survey, found, top)
 		for _, f := range files {
 			summary.Files = append(summary.Files, FileSummary{

@@ -37,6 +37,7 @@ type circumstances struct {
 
 	NoNamespaces, StoreOnDisk bool
 	TraceHook, Faults         bool
+	Places                    bool
 	Shares, Limited           bool
 }
 
@@ -50,6 +51,8 @@ func choose(wanted Engine, c circumstances) (Choice, error) {
 		return Choice{Portable, "it was asked for"}, nil
 	case c.NoNamespaces:
 		obstacle = "it needs the namespaces layer, which is turned off"
+	case c.Places:
+		obstacle = "it gives no mounts, and no other root"
 	case c.StoreOnDisk:
 		obstacle = "it keeps changed files in memory, and the store directory is on a disk"
 	default:
@@ -88,7 +91,8 @@ func (o *Options) circumstances() circumstances {
 		Privileged: kernel.Privileged(), NoNamespaces: o.Namespaces == Never,
 		StoreOnDisk: o.snapshot == nil && o.StoreDir != "" && store.OnDisk(o.StoreDir),
 		TraceHook:   o.Hooks.Trace != nil, Faults: len(o.Watched) > 0,
-		Shares: len(o.Policy.Share) > 0, Limited: o.Limits.Memory > 0 || o.Limits.CPUs > 0,
+		Places: o.Policy.Root != "" || len(o.Policy.Mounts) > 0,
+		Shares: o.Policy.Shares(), Limited: o.Limits.Memory > 0 || o.Limits.CPUs > 0,
 	}
 }
 

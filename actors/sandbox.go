@@ -38,8 +38,9 @@ type Warning = view.Warning
 type Sandbox struct {
 	// Warnings are about rules that may not do what was meant. They do not change after Start.
 	Warnings []view.Warning
-	// Choice does not change either.
+	// Choice and Places do not change either.
 	Choice Choice
+	Places *view.Places
 
 	log       zerolog.Logger
 	options   Options

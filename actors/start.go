@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -191,7 +192,7 @@ func (s *Sandbox) build(options *Options, storeParent string) error {
 	if err := s.network.start(ready.Store); err != nil {
 		return err
 	}
-	if s.Warnings = rules.Warnings(); mounts {
+	if s.Warnings, s.Places = rules.Warnings(), rules.Places(); mounts {
 		err = s.vfs.mounts.Mounted(ready.Launcher, ready.Kept, ready.Listener)
 	} else {
 		err = s.startFiles(options, rules)
@@ -226,6 +227,13 @@ func (s *Sandbox) startFiles(options *Options, rules *view.View) error {
 func (s *Sandbox) fileOptions(options *Options, rules *view.View) vfs.Options {
 	provided := s.network.files()
 	maps.Copy(provided, procfs.SysFiles(s.limits.machine()))
+	if places := rules.Places(); places != nil {
+		placed := make(map[string][]byte, len(provided))
+		for name, content := range provided {
+			placed[path.Join(places.RealPath(path.Dir(name)), path.Base(name))] = content
+		}
+		provided = placed
+	}
 	return vfs.Options{
 		View: rules, User: options.Cred, Store: s.storePath, Quota: s.limits.quota(),
 		Descriptors: &s.descriptors, Provided: provided, From: options.snapshot,

@@ -97,7 +97,7 @@ func (l *launch) resolve(p portable.Path) (*wire.ExecPlan, error) {
 		}
 		l.asIs = l.asIs && program.KernelFinds(p.Name)
 		if f.interpreter == nil {
-			return l.plan(n, program, f.loader)
+			return l.plan(n, p.Name, program, f.loader)
 		}
 		if l.prefix == nil {
 			if l.name != p.Name && l.closesOnExec(l.int(0)) {
@@ -111,13 +111,13 @@ func (l *launch) resolve(p portable.Path) (*wire.ExecPlan, error) {
 	return nil, unix.ELOOP
 }
 
-// plan says how to run an ELF program.
-func (l *launch) plan(n portable.Node, program portable.Program, loaderName string) (*wire.ExecPlan, error) {
+// plan says how to run an ELF program, which was found by name.
+func (l *launch) plan(n portable.Node, name string, program portable.Program, loaderName string) (*wire.ExecPlan, error) {
 	plan := new(wire.ExecPlan)
 	l.image.Exe = n.Keep()
-	viaLoader := false
+	viaLoader, takesArgv0 := false, false
 	if loaderName != "" {
-		_, loader, f, err := l.load(l.named(loaderName))
+		loaderNode, loader, f, err := l.load(l.named(loaderName))
 		if err == unix.ENOEXEC || err == nil && (f.interpreter != nil || f.loader != "") {
 			err = unix.ELIBBAD
 		}
@@ -125,7 +125,7 @@ func (l *launch) plan(n portable.Node, program portable.Program, loaderName stri
 			return nil, err
 		}
 		if viaLoader = !loader.KernelFinds(loaderName); viaLoader {
-			program, l.asIs = loader, false
+			program, l.asIs, takesArgv0 = loader, false, l.FS.TakesArgv0(loaderNode)
 		} else {
 			plan.Loader = loader.Path
 		}
@@ -141,10 +141,17 @@ func (l *launch) plan(n portable.Node, program portable.Program, loaderName stri
 				return nil, errno
 			}
 		}
-		if plan.Prefix = l.prefix; viaLoader {
-			// Both glibc's and musl's loader can be run as a program.
+		// Both glibc's and musl's loader can be run as a program.
+		switch plan.Prefix = l.prefix; {
+		case takesArgv0:
 			plan.Prefix = slices.Concat([]string{loaderName, "--argv0", l.prefix[0], l.FS.LinkText(n)}, l.prefix[1:])
 			l.image.Skip = 3
+		case viaLoader: // the path becomes argv[0], so keep the name of any symlink
+			if !path.IsAbs(name) {
+				name = l.FS.LinkText(n)
+			}
+			plan.Prefix = slices.Concat([]string{loaderName, name}, l.prefix[1:])
+			l.image.Skip = 1
 		}
 	}
 	return plan, nil

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -19,6 +20,8 @@ func init() {
 		expose := flags.StringArray("expose", nil, "show a `PATH` that is hidden by default or by --strict")
 		share := flags.StringArray("share", nil, "let writes under `PATH` reach the host")
 		strict := flags.Bool("strict", false, "show only system directories, the working directory and named paths")
+		mounts := flags.StringArray("mount", nil, "show the host's directory SRC at DST, as `SRC:DST`; add :ro or :rw for read-only or shared")
+		root := flags.String("root", "", "use `DIR`, such as an exported container image, as / and show only what is mounted")
 		store := flags.String("store-dir", "", "keep the sandbox's writes under `DIR` while it runs")
 
 		return hooks{configure: func(cfg *bvisor.Config) error {
@@ -29,6 +32,16 @@ func init() {
 				}
 			}
 			cfg.Hide, cfg.Expose, cfg.Share, cfg.Strict, cfg.StoreDir = *hide, *expose, *share, *strict, *store
+			if cfg.Root = *root; *root == "" && flags.Changed("root") {
+				return errors.New("--root was given an empty path; name a directory")
+			}
+			for _, text := range *mounts {
+				mount, err := bvisor.ParseMount(text)
+				if err != nil {
+					return err
+				}
+				cfg.Mounts = append(cfg.Mounts, mount)
+			}
 			return nil
 		}, started: func(_ context.Context, sb *bvisor.Sandbox) error {
 			for _, warning := range sb.Warnings() {

@@ -213,7 +213,7 @@ func (a *applier) swapAll() (conflicts []string, err error) {
 
 // swap puts what is staged in place. What it replaces takes the temporary name.
 func swap(s *step, replaces bool) error {
-	return inParent(s.Path, func(dir int, name string) error {
+	return inParent(s.hostPath(), func(dir int, name string) error {
 		temporary, flag := path.Base(s.staged), uint(unix.RENAME_NOREPLACE)
 		if replaces {
 			flag = unix.RENAME_EXCHANGE
@@ -252,7 +252,7 @@ func unswap(s *step) error {
 	if s.Old != nil {
 		return swap(s, true)
 	}
-	return inParent(s.Path, func(dir int, name string) error { return unix.Renameat(dir, name, dir, path.Base(s.staged)) })
+	return inParent(s.hostPath(), func(dir int, name string) error { return unix.Renameat(dir, name, dir, path.Base(s.staged)) })
 }
 
 // finish deletes, and gives directories their attributes. It does all that it can.
@@ -272,11 +272,11 @@ func (a *applier) finish() error {
 			note("remove the old version of", s, remove(s.staged, false))
 		case s.New == nil || s.removesDir():
 			err := errors.New("the host has just changed it")
-			if isAsListed(s.Path, s.Old) {
-				err = remove(s.Path, s.Old.IsDir())
+			if isAsListed(s.hostPath(), s.Old) {
+				err = remove(s.hostPath(), s.Old.IsDir())
 			}
 			if err == nil {
-				delete(a.unlocked, s.Path)
+				delete(a.unlocked, s.hostPath())
 			}
 			if err == nil && s.New != nil {
 				err = swap(s, false)

@@ -6,6 +6,8 @@
 package changes
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/threads/cred"
@@ -38,7 +40,12 @@ type Change struct {
 	Hidden bool
 	// Opaque marks a directory that takes the place of the host's, and shows none of its entries.
 	Opaque bool
+
+	mounted string // where Path is on the host, if that is elsewhere
 }
+
+// hostPath returns where the change is on the host. All other paths of a change are the guests'.
+func (c *Change) hostPath() string { return cmp.Or(c.mounted, c.Path) }
 
 // Object is what one side has at a path.
 type Object struct {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/vfs/host"
+	"github.com/bvisor/bvisor/vfs/view"
 )
 
 // The words of an archive's second global header.
@@ -123,10 +124,11 @@ type Placement struct {
 
 	dir     string
 	guessed bool
+	places  *view.Places
 }
 
 func (c checkout) placeIn(s *Survey, options ImportOptions) (*Placement, error) {
-	p := &Placement{From: c.dir, To: c.dir, dir: options.Dir}
+	p := &Placement{From: c.dir, To: c.dir, dir: options.Dir, places: s.places()}
 	switch {
 	case options.Into != "" && c.dir == "":
 		return nil, errors.New("it has version 1, which does not record a working directory, so its changes cannot go to another")
@@ -141,6 +143,8 @@ func (c checkout) placeIn(s *Survey, options ImportOptions) (*Placement, error) 
 // place returns where a path of the archive goes.
 func (p *Placement) place(path string) (string, error) {
 	switch {
+	case p.From == "" && !p.places.HasRoot(): // version 1 has the host's paths
+		return view.Mounted(p.places.Mounts(), path), nil
 	case p.From == p.To:
 	case path == p.From && p.To == "/":
 		return "", errors.New("it is the archive's working directory, which cannot become /")
@@ -152,7 +156,7 @@ func (p *Placement) place(path string) (string, error) {
 		return "", fmt.Errorf("the archive changes both %q, where it was made, and %q, which looks like a copy of it; "+
 			"to leave both where they are, name the first as the import directory", p.From, p.To)
 	}
-	return path, nil
+	return p.places.FollowLink(path), nil
 }
 
 // lengthInArchive returns no more than the length of a path before it was placed.

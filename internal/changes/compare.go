@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -174,13 +175,15 @@ func (c *comparison) names(path string, guest, old *node, moved int64) (names []
 
 func (c *comparison) visit(path string, guest, old *node, moved int64) error {
 	switch {
+	case guest != nil && (guest.shared || guest.entry != nil && guest.entry.Ignored) && c.places().Pins(path):
+		return c.mountsBelow(path, guest)
 	case guest == nil && old == nil, old != nil && old.shared:
 		return nil
 	case guest == nil:
 	case guest.shared || guest.entry != nil && guest.entry.Ignored:
 		return nil
 	case guest.isBuiltin():
-		return c.entries(path, guest, nil, 0)
+		return c.builtin(path, guest, old)
 	case guest.source() == path && !c.covered && (guest.entry == nil || !guest.entry.Changed):
 		if guest.isDir() && old.isDir() {
 			return c.entries(path, guest, old, 0)
@@ -217,6 +220,43 @@ func (c *comparison) visit(path string, guest, old *node, moved int64) error {
 	return nil
 }
 
+// mountsBelow looks through a directory that can hold no change, for the mounts that can.
+func (c *comparison) mountsBelow(path string, dir *node) error {
+	if dir.entry == nil {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(dir.entry.Entries)) {
+		if below := host.Join(path, name); c.places().Pins(below) && c.roots.leadsTo(below) {
+			old, errno := c.onHost(below)
+			if errno != 0 {
+				return fmt.Errorf("look at %q: %w", below, errno)
+			}
+			if err := c.visit(below, &node{entry: dir.entry.Entries[name]}, old, 0); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// builtin compares what is in one of the sandbox's own directories. One that the host lacks, such as the way
+// to a mount, is an addition once the guests have put something in it.
+func (c *comparison) builtin(name string, guest, old *node) error {
+	before := len(c.found)
+	if err := c.entries(name, guest, nil, 0); err != nil || old != nil || c.places() == nil || !c.layer.View.Check(name).Whole() {
+		return err
+	}
+	if !slices.ContainsFunc(c.found[before:], func(inside Change) bool { return inside.Kind == Added && path.Dir(inside.Path) == name }) {
+		return nil
+	}
+	change, err := c.compare(name, guest, nil, 0)
+	if err == nil {
+		change.Kind, change.Conflict = Added, false
+		c.found = slices.Insert(c.found, before, change)
+	}
+	return err
+}
+
 func (c *comparison) add(change Change) error {
 	c.bytes += len(change.Path)
 	for _, o := range [...]*Object{change.Old, change.New} {
@@ -235,6 +275,9 @@ func (c *comparison) add(change Change) error {
 
 func (c *comparison) compare(path string, guest, old *node, moved int64) (change Change, err error) {
 	change = Change{Path: path, Hidden: !c.layer.View.Check(path).Whole()}
+	if places := c.places(); places != nil {
+		change.mounted = places.Host(path)
+	}
 	var errno unix.Errno
 	if change.Old, errno = c.describe(old); errno == 0 {
 		change.New, errno = c.describe(guest)

@@ -17,6 +17,9 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/vfs/host"
+	"github.com/bvisor/bvisor/vfs/view"
 )
 
 const (
@@ -27,18 +30,41 @@ const (
 	maxDiffBytes = 1 << 30
 )
 
-// PatchRoot returns the directory that the names in a diff of dir start from. Within a
-// repository that is its top, since git apply ignores names that start from anywhere else.
-func PatchRoot(dir string) string {
-	for at := dir; ; at = path.Dir(at) {
+// PatchRoot is where the names in a diff start.
+type PatchRoot struct {
+	// Top is that directory, on the host.
+	Top    string
+	dir    string
+	places *view.Places
+}
+
+// PatchRoot returns the root for a diff of dir. Within a repository of the host's that is its top, since git apply
+// ignores names that start from anywhere else.
+func (s *Survey) PatchRoot(dir string) PatchRoot {
+	root := PatchRoot{s.places().Host(dir), dir, s.places()}
+	for at := root.Top; ; at = path.Dir(at) {
 		if _, err := os.Lstat(path.Join(at, ".git")); err == nil {
-			return at
+			root.Top = at
+			return root
 		}
 		if at == "/" {
-			return dir
+			return root
 		}
 	}
 }
+
+// locate returns the host path by which a patch names a path. What is mounted from elsewhere is named
+// as if it were in the directory, so that a diff shows all that Apply would write.
+func (r PatchRoot) locate(name string) string {
+	onHost := r.places.Host(name)
+	if !host.Within(onHost, r.Top) && host.Within(name, r.dir) {
+		return path.Join(r.places.Host(r.dir), name[len(r.dir):])
+	}
+	return onHost
+}
+
+// Holds reports whether a patch has a name for a path.
+func (r PatchRoot) Holds(name string) bool { return host.Within(r.locate(name), r.Top) }
 
 type differ struct {
 	ctx    context.Context
@@ -49,7 +75,7 @@ type differ struct {
 }
 
 // Diff writes the changes below root as a patch in git's format. It leaves out what git cannot hold.
-func Diff(ctx context.Context, w io.Writer, s *Survey, changes []Change, root string) error {
+func Diff(ctx context.Context, w io.Writer, s *Survey, changes []Change, root PatchRoot) error {
 	d := differ{ctx: ctx, survey: s, out: bufio.NewWriter(w)}
 	for _, c := range changes {
 		name, inPatch := patchName(c, root)
@@ -72,8 +98,8 @@ func Diff(ctx context.Context, w io.Writer, s *Survey, changes []Change, root st
 }
 
 // patchName returns a change's name in a patch that starts at root, unless git would refuse it.
-func patchName(c Change, root string) (name string, inPatch bool) {
-	name, below := strings.CutPrefix(c.Path, strings.TrimSuffix(root, "/")+"/")
+func patchName(c Change, root PatchRoot) (name string, inPatch bool) {
+	name, below := strings.CutPrefix(root.locate(c.Path), strings.TrimSuffix(root.Top, "/")+"/")
 	return name, c.Kind >= Added && below && !slices.ContainsFunc(strings.FieldsFunc(name, isSeparator), isDotGit) &&
 		(c.New.Kind() != unix.S_IFLNK || foldName(path.Base(name)) != ".gitmodules")
 }

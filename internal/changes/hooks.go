@@ -50,7 +50,8 @@ var (
 	codeSuffixes = []string{"/.gitconfig", "/.config/git/config", "/.hg/hgrc", "/.hgrc"}
 )
 
-// hookGuard recognises the changes that would make the host run code behind its user's back.
+// hookGuard recognises the changes that would make the host run code behind its user's back. Its paths
+// are the host's.
 type hookGuard struct {
 	survey  *Survey
 	written map[string]bool // the folded paths that the changes create or replace
@@ -73,13 +74,13 @@ func newHookGuard(survey *Survey, steps []*step) *hookGuard {
 	}
 	for _, s := range steps {
 		if s.New != nil {
-			g.written[foldPath(s.Path)] = true
+			g.written[foldPath(s.hostPath())] = true
 		}
 	}
 	g.followUser()
 	seen := map[string]bool{}
 	for _, s := range steps {
-		for dir := path.Dir(s.Path); !seen[dir]; dir = path.Dir(dir) {
+		for dir := path.Dir(s.hostPath()); !seen[dir]; dir = path.Dir(dir) {
 			seen[dir] = true
 			g.follow(dir)
 		}
@@ -88,7 +89,7 @@ func newHookGuard(survey *Survey, steps []*step) *hookGuard {
 }
 
 func (g *hookGuard) runsCode(c *Change) bool {
-	folded := foldPath(c.Path)
+	folded := foldPath(c.hostPath())
 	for at := folded; at != "/"; at = path.Dir(at) {
 		if g.elsewhere[at] {
 			return true
@@ -99,10 +100,10 @@ func (g *hookGuard) runsCode(c *Change) bool {
 	}
 	// A symlink, or a file in a directory's place, can lead to any of those.
 	redirects := c.New != nil && !c.New.IsDir() || c.Old != nil && !c.Old.IsDir()
-	if redirects && (isDotGit(path.Base(c.Path)) || g.leadsToCode(folded)) {
+	if redirects && (isDotGit(path.Base(c.hostPath())) || g.leadsToCode(folded)) {
 		return true
 	}
-	dirs := g.gitDirsAround(path.Dir(c.Path))
+	dirs := g.gitDirsAround(path.Dir(c.hostPath()))
 	return len(dirs) > maxNesting || slices.ContainsFunc(dirs, func(dir string) bool { return g.runsInGitDir(c, dir) })
 }
 
@@ -112,7 +113,7 @@ func (g *hookGuard) leadsToCode(folded string) bool {
 }
 
 func (g *hookGuard) runsInGitDir(c *Change, dir string) bool {
-	parts := strings.Split(foldPath(c.Path[len(dir)+1:]), "/")
+	parts := strings.Split(foldPath(c.hostPath()[len(dir)+1:]), "/")
 	switch {
 	case c.New.Kind() == unix.S_IFLNK:
 		return true

@@ -71,11 +71,11 @@ func newPlan(ctx context.Context, survey *Survey, changes, outside []Change, opt
 		switch kind := c.New.Kind(); {
 		case s == nil:
 			if hasLinks(c.New) && !c.Conflict && c.Old.ID == c.New.ID && c.Old.Mode&privilegeBits == 0 && !runsCode(c) {
-				p.anchors[c.New.ID] = c.Path
+				p.anchors[c.New.ID] = c.hostPath()
 			}
 		case options.Exclude != nil && options.Exclude(c):
 			s.skip, s.unlisted = skipExcluded, true
-		case c.Hidden || s.removesDir() && holdsMore(c.Path, byPath):
+		case c.Hidden || s.removesDir() && holdsMore(c, byPath):
 			s.skip = skipHidden
 		case kind != 0 && kind != unix.S_IFREG && kind != unix.S_IFDIR && kind != unix.S_IFLNK:
 			s.skip = skipSpecial
@@ -100,14 +100,14 @@ func newPlan(ctx context.Context, survey *Survey, changes, outside []Change, opt
 }
 
 // holdsMore reports whether a host directory has entries that the guests did not see.
-func holdsMore(dir string, byPath map[string]*step) bool {
-	fd, err := openDir(dir)
+func holdsMore(dir *Change, byPath map[string]*step) bool {
+	fd, err := openDir(dir.hostPath())
 	if err != nil {
 		return false // staging says why
 	}
 	defer sys.Close(fd)
 	entries := host.List(sys.FDPath(fd))
-	return slices.ContainsFunc(entries, func(entry host.Dirent) bool { return byPath[path.Join(dir, entry.Name)] == nil })
+	return slices.ContainsFunc(entries, func(entry host.Dirent) bool { return byPath[path.Join(dir.Path, entry.Name)] == nil })
 }
 
 // hostChanges returns what the steps do to the host, with each directory after its entries.
@@ -128,7 +128,7 @@ func (s *step) isInNewDir(byPath map[string]*step) bool {
 // conflicts returns the paths at which the host is not as the sandbox found it.
 func (p *plan) conflicts() (paths []string) {
 	for _, s := range p.steps {
-		if s.Conflict && p.onConflict != Overwrite || !s.isInNewDir(p.byPath) && !isAsListed(s.Path, s.Old) {
+		if s.Conflict && p.onConflict != Overwrite || !s.isInNewDir(p.byPath) && !isAsListed(s.hostPath(), s.Old) {
 			paths = append(paths, s.Path)
 		}
 	}

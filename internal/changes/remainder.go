@@ -12,6 +12,12 @@ import (
 // moved still read the host's objects, so they need a copy of any that Apply is about to change.
 func (a *applier) keepRemainder(roots []string, outside []Change) (*Applied, error) {
 	applied, within := &Applied{Roots: roots}, newPathSet(roots)
+	// Rebase does not look into a shared directory.
+	for _, m := range a.survey.places().Mounts() {
+		if view := a.survey.layer.View; within.holds(m.Target) && !within.exact[m.Target] && view.Check(path.Dir(m.Target)).Shared {
+			applied.Roots = append(slices.Clip(applied.Roots), m.Target)
+		}
+	}
 	for _, s := range a.skipped {
 		applied.Kept = append(applied.Kept, *s.Change)
 	}

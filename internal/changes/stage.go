@@ -30,7 +30,7 @@ func (a *applier) stage() error {
 		if err := a.ctx.Err(); err != nil {
 			return err
 		}
-		dir := path.Dir(s.Path)
+		dir := path.Dir(s.hostPath())
 		var err error
 		switch {
 		case s.Old.IsDir() && s.New.IsDir():
@@ -42,7 +42,7 @@ func (a *applier) stage() error {
 			err = a.create(s, newDirs[dir]+"/"+path.Base(s.Path))
 		default:
 			if err = a.unlock(dir); err == nil && s.Old != nil {
-				err = checkRemovable(s.Path)
+				err = checkRemovable(s.hostPath())
 			}
 			if a.serial++; err == nil && s.New != nil {
 				err = a.create(s, path.Join(dir, a.prefix+strconv.Itoa(a.serial)))
@@ -52,7 +52,7 @@ func (a *applier) stage() error {
 			return fmt.Errorf("write %q: %w", s.Path, bare(err))
 		}
 		if s.makesDir() {
-			newDirs[s.Path] = s.staged
+			newDirs[s.hostPath()] = s.staged
 		}
 		if a.progress != nil {
 			a.progress(i+1, len(a.steps))
@@ -177,7 +177,7 @@ func (a *applier) fill(file *os.File, s *step) error {
 		err = setXattrs(self, 0, nil, o.Xattrs)
 	}
 	if err == nil && s.Old.Kind() == unix.S_IFREG {
-		keepAccessControl(self, s.Path)
+		keepAccessControl(self, s.hostPath())
 	}
 	if err == nil {
 		err = setOwnerAndMode(self, o, 0)
@@ -193,7 +193,7 @@ func (a *applier) fill(file *os.File, s *step) error {
 }
 
 func finishDir(s *step) error {
-	return onDir(s.Path, func(self string, st *unix.Stat_t) (err error) {
+	return onDir(s.hostPath(), func(self string, st *unix.Stat_t) (err error) {
 		if s.Old.IsDir() {
 			err = setXattrs(self, st.Mode, s.Old.Xattrs, s.New.Xattrs)
 		} else {

@@ -19,7 +19,7 @@ type FileSummary struct {
 }
 
 // Summarize describes each file of the patch that Diff would write.
-func Summarize(ctx context.Context, s *Survey, changes []Change, root string) (files []FileSummary, err error) {
+func Summarize(ctx context.Context, s *Survey, changes []Change, root PatchRoot) (files []FileSummary, err error) {
 	d := differ{ctx: ctx, survey: s}
 	for _, c := range changes {
 		name, inPatch := patchName(c, root)

@@ -30,7 +30,7 @@ func NewSurvey(source Source) (*Survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	tree, err := host.NewTree()
+	tree, err := layer.View.Places().NewTree()
 	if err != nil {
 		source.Unpin(layer.Pinned)
 		return nil, err
@@ -48,6 +48,8 @@ func (s *Survey) Close() {
 	s.finder.Close()
 	s.host.Close()
 }
+
+func (s *Survey) places() *view.Places { return s.layer.View.Places() }
 
 // node is an object of either tree: an entry of the layer, or else a host object. Nil is no object.
 type node struct {
@@ -105,7 +107,7 @@ func (s *Survey) inSandbox(dir *node, name string) (*node, unix.Errno) {
 		}
 	}
 	n, errno := s.onHost(host.Join(dir.source(), name))
-	if n != nil && n.stat.Nlink > 1 && !n.isDir() && !n.shared {
+	if n != nil && n.stat.Nlink > 1 && !n.isDir() && !n.shared && !s.places().IsReadOnly(n.path) {
 		n.entry = s.layer.ByLink[host.IDOf(n.stat)]
 	}
 	return n, errno

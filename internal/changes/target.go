@@ -10,6 +10,7 @@ import (
 // Why a Target refuses a member.
 var (
 	ErrShared     = errors.New("it is in a shared path, where changes would reach the host")
+	ErrReadOnly   = errors.New("it is in a read-only mount")
 	ErrBuiltin    = errors.New("the sandbox has its own")
 	ErrTwice      = errors.New("it is in the archive twice")
 	ErrOutOfOrder = errors.New("it comes after members that are below it")

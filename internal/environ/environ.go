@@ -30,6 +30,11 @@ var toolchain = strings.Fields(`
 // Basic reports whether a variable is one that guests always get.
 func Basic(name string) bool { return slices.Contains(basic, name) || strings.HasPrefix(name, "LC_") }
 
+// NamesFiles reports whether a basic variable names the host's programs or certificates, which another root lacks.
+func NamesFiles(name string) bool {
+	return name == "PATH" || name == "SHELL" || strings.HasPrefix(name, "SSL_CERT_")
+}
+
 // Toolchain reports whether a variable locates a toolchain or certificates.
 func Toolchain(name string) bool { return slices.Contains(toolchain, name) }
 

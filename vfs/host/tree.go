@@ -22,6 +22,9 @@ func (o Object) Path() string { return sys.FDPath(o.FD) }
 // Tree is the host's files, without the kernel's own filesystems. Through procfs, for one, the
 // supervisor would be showing itself. A Tree is not safe for concurrent use.
 type Tree struct {
+	// Locate, if set, says where on the host each path is that Open is given.
+	Locate func(path string) string
+
 	selfFDs  int             // the supervisor's /proc/self/fd
 	ordinary map[uint64]bool // for each device seen so far, whether it holds an ordinary filesystem
 }
@@ -32,7 +35,7 @@ func NewTree() (*Tree, error) {
 	if errno != 0 {
 		return nil, fmt.Errorf("open /proc/self/fd (is /proc mounted?): %w", errno)
 	}
-	return &Tree{fd, map[uint64]bool{}}, nil
+	return &Tree{selfFDs: fd, ordinary: map[uint64]bool{}}, nil
 }
 
 // Close releases the tree's descriptor.
@@ -41,6 +44,9 @@ func (t *Tree) Close() { sys.Close(t.selfFDs) }
 // Open is the package's Open, but gives ENOENT for what is on one of the kernel's filesystems.
 // The caller closes the descriptor.
 func (t *Tree) Open(path string) (Object, unix.Errno) {
+	if t.Locate != nil {
+		path = t.Locate(path)
+	}
 	fd, errno := Open(path)
 	if errno != 0 {
 		return Object{}, errno

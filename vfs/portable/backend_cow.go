@@ -114,8 +114,8 @@ func (w cowWriter) openProgram(n Node) (Program, error) {
 		if errno != 0 {
 			return Program{}, errno
 		}
-		if w.op.fs.programs.kernelMayRun(w.op.fs.user, n.hostPath(), st) {
-			return Program{File: file, ID: host.IDOf(st), Path: n.hostPath(), OnHost: true}, nil
+		if real := w.op.fs.view.Places().Host(n.hostPath()); w.op.fs.programs.kernelMayRun(w.op.fs.user, real, real != n.hostPath(), st) {
+			return Program{File: file, ID: host.IDOf(st), Path: real, OnHost: true}, nil
 		}
 		_ = file.Close()
 	}

@@ -82,7 +82,7 @@ func (r hostReader) descendant(dir *Node, rel string) (Node, unix.Errno) {
 
 func (r hostReader) node(path string, shared bool, st *vfs.Stat) Node {
 	n := r.op.fs.hostNode(host.KindOf(st), path, shared)
-	if st.Nlink > 1 && !n.IsDir() && !shared {
+	if st.Nlink > 1 && !n.IsDir() && !shared && !n.readOnly {
 		n.in = r.op.overlay.ByLink[host.IDOf(st)] // the overlay may hold it by another name
 	}
 	if n.in == nil {
@@ -95,7 +95,7 @@ func (r hostReader) reportHidden(path, rule string) {
 	if rule == "" || r.op.refusals == nil {
 		return
 	}
-	if fd, errno := host.Open(path); errno == 0 {
+	if fd, errno := host.Open(r.op.fs.view.Places().Host(path)); errno == 0 {
 		sys.Close(fd)
 		r.op.refusals.Hidden(path, rule)
 	}

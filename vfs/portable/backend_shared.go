@@ -52,7 +52,7 @@ func (w sharedWriter) openProgram(n Node) (Program, error) {
 	if errno != 0 {
 		return Program{}, errno
 	}
-	return Program{File: file, ID: host.IDOf(st), Path: n.hostPath()}, nil
+	return Program{File: file, ID: host.IDOf(st), Path: w.private.op.fs.view.Places().Host(n.hostPath())}, nil
 }
 
 func (w sharedWriter) prepareTruncate(n Node, _ int64) error {
@@ -215,7 +215,7 @@ func (w sharedWriter) rename(from, to renameEnd, flags uint) unix.Errno {
 	if from.node.kind == unix.S_IFLNK && w.decidesView(to.place) || flags == unix.RENAME_EXCHANGE && to.node.kind == unix.S_IFLNK && w.decidesView(from.place) {
 		return unix.EACCES
 	}
-	if st, errno := host.Lstat(newPath); !to.exists && errno == 0 && fs.view.HidesLink(st) {
+	if st, errno := fs.view.Places().Lstat(newPath); !to.exists && errno == 0 && fs.view.HidesLink(st) {
 		return unix.EACCES
 	}
 	// A pattern could match what is in a directory at one path and not at the other.

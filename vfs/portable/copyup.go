@@ -107,7 +107,11 @@ func (c copier) makeWritable(n *Node, keep int64) error {
 func (c copier) newBlob(n *Node, keep int64) error {
 	fs := c.op.fs
 	if n.hostPath() != "" {
-		if _, errno := c.copyUpMetadata(n); errno != 0 {
+		take := c.copyUpMetadata
+		if n.isReadOnly() { // the blob is only to run it from
+			take = c.hold
+		}
+		if _, errno := take(n); errno != 0 {
 			return errno
 		}
 	}

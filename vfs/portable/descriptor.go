@@ -125,10 +125,14 @@ func (d describer) classify() Node {
 	switch {
 	case kind == unix.S_IFIFO || kind == unix.S_IFSOCK || kind == unix.S_IFREG && d.real.Dev == memfdDevice():
 		n.writable = true // no host FIFO or socket is ever opened
-	case kind == unix.S_IFREG && d.Stat.Nlink > 0 && strings.HasPrefix(label, "/") && fs.view.Check(label).Visible:
+	case kind == unix.S_IFREG && strings.HasPrefix(label, "/"):
+		var visible bool
+		if n.label, visible = fs.view.Guest(label); !visible || d.Stat.Nlink == 0 {
+			break
+		}
 		// The link was read after the stat, so check that both were of one file.
-		if o, errno := d.op.finder.Find(label); errno == 0 && host.IDOf(o.Stat) == d.real {
-			return fs.hostNode(kind, label, fs.view.Check(label).Shared)
+		if o, errno := d.op.finder.Find(n.label); errno == 0 && host.IDOf(o.Stat) == d.real {
+			return fs.hostNode(kind, n.label, fs.view.Check(n.label).Shared)
 		}
 	}
 	if host.Within(label, fs.store.Path) {

@@ -39,7 +39,7 @@ func (op *Op) mayRemove(dir, victim *Node, asDir bool) unix.Errno {
 		return unix.ENOTDIR
 	case !asDir && victim.IsDir():
 		return unix.EISDIR
-	case victim.isBuiltin() || victim.shared && !dir.shared: // like a mount point
+	case victim.isBuiltin() || victim.isPinned() || victim.shared && !dir.shared: // like a mount point
 		return unix.EBUSY
 	}
 	return 0

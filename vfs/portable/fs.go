@@ -60,7 +60,7 @@ func New(options vfs.Options) (*FS, error) {
 	fs.forGuests = hostfile.NewTable(options.Listener)
 	var err error
 	if fs.store, err = store.New(options.Store, options.StoreFD, options.User, options.Quota); err == nil {
-		fs.host, err = host.NewTree()
+		fs.host, err = fs.view.Places().NewTree()
 	}
 	if err == nil {
 		err = fs.populate(options.Provided)

@@ -73,6 +73,8 @@ func (im *importer) put(op *Op, m *changes.Member) (fd int, err error) {
 		return -1, fmt.Errorf("the directories that lead to the archive's members take over %d MiB of memory", overlay.MaxMemory>>20)
 	case im.fs.view.Check(m.Path).Shared:
 		return -1, changes.ErrShared
+	case im.fs.view.Places().IsReadOnly(m.Path):
+		return -1, changes.ErrReadOnly
 	}
 	im.placed[m.Path] = nil
 	dir, err := im.parent(op, m)
@@ -95,7 +97,9 @@ func (im *importer) putIn(op *Op, dir *overlay.Inode, m *changes.Member) (fd int
 		case errno != 0:
 		case present.isBuiltin() && m.New.IsDir() && im.fs.isStandIn(m.Path):
 			return -1, nil // the archive's sandbox made or changed a directory that this one starts with
-		case present.isBuiltin():
+		case present.isPinned() && m.New.IsDir() && !m.Opaque && !m.Replaces && !m.TimeOnly:
+			return -1, nil
+		case present.isBuiltin(), present.isPinned() && (!m.New.IsDir() || m.Opaque):
 			return -1, changes.ErrBuiltin
 		case present.IsDir() && m.New.IsDir() && !m.Opaque && (m.Replaces || m.TimeOnly):
 			return -1, im.updateDir(op, present, m)
@@ -134,7 +138,7 @@ func (im *importer) parent(op *Op, m *changes.Member) (*overlay.Inode, error) {
 		if len(part) > overlay.MaxName {
 			return nil, unix.ENAMETOOLONG
 		}
-		if at.IsGenerated() || at.isReadOnly() {
+		if at.IsGenerated() || at.isReadOnly() && !at.isPinned() {
 			return nil, changes.ErrBuiltin
 		}
 		if i == len(parts)-1 {
@@ -153,6 +157,9 @@ func (im *importer) parent(op *Op, m *changes.Member) (*overlay.Inode, error) {
 		if at = next; !at.IsDir() {
 			return nil, changes.LeadsThrough("/" + path.Join(parts[:i+1]...))
 		}
+	}
+	if at.isPinned() && (at.shared || at.isReadOnly()) {
+		return at.in, nil // the member is a mount point in it
 	}
 	dir, errno := copier{op}.copyUpMetadata(&at)
 	if errno != 0 {

@@ -19,10 +19,11 @@ type Node struct {
 	in   *overlay.Inode
 	name string // by which it was found, in case it has several
 
-	// A host object, known by a path with no symlinks in it. It gains an inode when the overlay takes it.
-	host   string
-	shared bool
-	moves  int // how much of the moveLog that path reflects
+	// A host object, known by the view's path for it, with no symlinks in it. It gains an inode when the overlay takes it.
+	host     string
+	shared   bool
+	readOnly bool // it is in a read-only mount
+	moves    int  // how much of the moveLog that path reflects
 
 	// An entry of a generated tree.
 	mount *overlay.Inode
@@ -50,7 +51,7 @@ func inodeNode(in *overlay.Inode) Node {
 
 // hostNode returns the node for a host path that is up to date.
 func (fs *FS) hostNode(kind uint32, path string, shared bool) Node {
-	return Node{kind: kind, host: path, shared: shared, moves: fs.moves.total}
+	return Node{kind: kind, host: path, shared: shared, readOnly: fs.view.Places().IsReadOnly(path), moves: fs.moves.total}
 }
 
 func (fs *FS) root() Node { return inodeNode(fs.overlay.Root) }
@@ -95,11 +96,14 @@ func (n *Node) isChanged() bool { return n.in != nil && n.in.Changed }
 // isBuiltin reports whether the node is part of every sandbox.
 func (n *Node) isBuiltin() bool { return n.mount != nil || n.in != nil && n.in.Builtin }
 
+// isPinned reports whether the node is a mount point, or leads to one.
+func (n *Node) isPinned() bool { return n.in != nil && n.in.Pinned }
+
 func (n *Node) isReadOnly() bool {
 	if n.in != nil {
 		return n.in.ReadOnly
 	}
-	return host.Within(n.host, "/sys")
+	return n.readOnly || host.Within(n.host, "/sys")
 }
 
 // hostPath returns the host object that shows through n, or "".
@@ -135,7 +139,7 @@ func (fs *FS) refresh(n *Node) {
 	}
 	if in := fs.overlay.ByHost[n.host]; in != nil && (n.real == host.ID{} || n.real == in.ID) {
 		n.in = in
-	} else if n.real != (host.ID{}) {
+	} else if n.real != (host.ID{}) && !n.readOnly {
 		n.in = fs.overlay.ByLink[n.real]
 	}
 }

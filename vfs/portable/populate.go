@@ -23,7 +23,7 @@ var (
 
 // populate makes the overlay, with what every sandbox has in place of the host's /dev, /proc, /run, /sys and /tmp.
 func (fs *FS) populate(provided map[string][]byte) error {
-	top, errno := host.Lstat("/")
+	top, errno := fs.view.Places().Lstat("/")
 	if errno != 0 {
 		return errno
 	}
@@ -54,6 +54,9 @@ func (fs *FS) populate(provided map[string][]byte) error {
 	defer op.End()
 	for _, dir := range fs.view.StandIns() {
 		op.standIn(dir)
+	}
+	if err := op.addMounts(); err != nil {
+		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(provided)) {
 		if err := op.provide(name, provided[name]); err != nil {
@@ -93,9 +96,9 @@ func (op *Op) standIn(wanted view.StandIn) {
 	}
 }
 
-// isStandIn reports whether a path is one of the view's stand-ins, or leads to one.
+// isStandIn reports whether a path is one of the view's stand-ins or mounts, or leads to one.
 func (fs *FS) isStandIn(name string) bool {
-	return slices.ContainsFunc(fs.view.StandIns(), func(dir view.StandIn) bool { return host.Within(dir.Path, name) })
+	return fs.view.Places().Pins(name) || slices.ContainsFunc(fs.view.StandIns(), func(dir view.StandIn) bool { return host.Within(dir.Path, name) })
 }
 
 func (op *Op) provide(name string, content []byte) error {

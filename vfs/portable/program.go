@@ -1,6 +1,8 @@
 package portable
 
 import (
+	"bytes"
+	"io"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -65,20 +67,41 @@ func (p Program) KernelFinds(name string) bool {
 	return errno == 0 && host.IDOf(st) == p.ID
 }
 
+// maxLoader is how much of an ELF loader TakesArgv0 reads.
+const maxLoader = 4 << 20
+
+// TakesArgv0 reports whether an ELF loader has the option --argv0. glibc's has had it since 2.33.
+func (op *Op) TakesArgv0(loader Node) bool {
+	st, _ := op.Stat(loader)
+	if c := &op.fs.programs; c.loader != host.VersionOf(&st) {
+		program, err := op.OpenProgram(loader)
+		if err != nil {
+			return true // then it cannot be run either
+		}
+		defer program.File.Close()
+		text, _ := io.ReadAll(io.LimitReader(program.File, maxLoader))
+		c.loader, c.takesArgv0 = host.VersionOf(&st), bytes.Contains(text, []byte("--argv0")) || !bytes.Contains(text, []byte("--inhibit-rpath"))
+	}
+	return op.fs.programs.takesArgv0
+}
+
 // programCache is what earlier execs have left for later ones.
 type programCache struct {
 	links     *store.LaunchLinks
-	reachable map[string]bool // whether a root guest can search each host directory
+	reachable map[string]bool // whether a guest can search each host directory
+	// loader is the last that TakesArgv0 has read.
+	loader     host.Version
+	takesArgv0 bool
 }
 
 // kernelMayRun reports whether the kernel would let a guest with the real ids of user execute a host file.
 // It may not, even though the overlay does: a chmod may be in the overlay only, and a root guest has no
-// real capabilities.
-func (c *programCache) kernelMayRun(user *cred.Cred, hostPath string, st *vfs.Stat) bool {
+// real capabilities. If mounted is set, the guest came by another way than the host's.
+func (c *programCache) kernelMayRun(user *cred.Cred, hostPath string, mounted bool, st *vfs.Stat) bool {
 	if !user.ModeAllows(cred.AttributesOf(st), unix.X_OK) || len(hostPath) >= unix.PathMax {
 		return false
 	}
-	if user.UID != 0 {
+	if user.UID != 0 && (!mounted || !user.Foreign) {
 		return true
 	}
 	if c.reachable == nil || len(c.reachable) > maxReachable {

@@ -121,7 +121,7 @@ func (r *rebase) graft(above Node, root string) unix.Errno {
 // empty drops what the overlay has in a directory. It reports whether the directory must stay,
 // because it is or holds something that is no change.
 func (r *rebase) empty(dir *overlay.Inode, at string) bool {
-	stays := dir.Builtin || dir.Shared || dir.Device != nil
+	stays := dir.Builtin || dir.Pinned || dir.Shared || dir.Device != nil
 	for _, name := range slices.Collect(maps.Keys(dir.Entries)) {
 		in := dir.Entries[name]
 		if in != nil && (dir.Shared || r.empty(in, host.Join(at, name))) {

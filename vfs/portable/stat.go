@@ -109,6 +109,10 @@ func (f files) Mapped(real string, id host.ID) (string, host.ID) {
 		}
 		return f.Op.LinkText(inodeNode(in)), in.ID
 	}
+	if f.fs.view.Places() != nil {
+		seen, _ := f.fs.view.Guest(name)
+		name, real = seen, seen+real[len(name):]
+	}
 	if deleted || view.OwnedBySandbox(name) {
 		return real, id // a memfd, shared memory or a device
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -25,12 +26,21 @@ type Policy struct {
 	// Hide may hold patterns.
 	Hide, Expose, Share []string
 	Strict              bool
-	// GuestHome, if set, is the guests' $HOME. They get an empty one if Strict hides it.
+	// Root, if set, is the host directory that guests have as /. With it or with Mounts, Dir and GuestHome are
+	// the guests' paths, and those in Hide, Expose and Share may be.
+	Root   string
+	Mounts []Mount
+	// GuestHome, if set, is the guests' $HOME. They get an empty one if Strict hides it, or Root lacks it.
 	GuestHome string
 	// Store, if set, is the sandbox's store. It is hidden so that no shared directory above it can move.
 	Store string
 	// KeepMounts asks for View.HostMounts.
 	KeepMounts bool
+}
+
+// Shares reports whether guests can change any of the host's files.
+func (p *Policy) Shares() bool {
+	return len(p.Share) > 0 || slices.ContainsFunc(p.Mounts, func(m Mount) bool { return m.Mode == Shared })
 }
 
 // A StandIn is a directory of the sandbox's own, in place of a hidden one that programs need. What the
@@ -55,16 +65,25 @@ func (v *View) Warnings() []Warning { return v.warnings }
 
 // New compiles a policy. Its errors name the path at fault.
 func New(p Policy) (*View, error) {
-	v, realDir := new(View), host.RealPath(p.Dir)
+	v, asGiven := new(View), p
 	if p.Strict {
 		v.rules.add("/", hide, RuleStrict)
 		for _, dir := range systemDirs {
 			v.rules.add(dir, show, "")
 		}
 	}
+	places, err := v.newPlaces(&p)
+	if err != nil {
+		return nil, err
+	}
+	// Until the view adopts the places, all its paths are the host's.
+	if places != nil {
+		p = places.locateRules(p)
+	}
+	realDir := host.RealPath(p.Dir)
 	v.hideCredentials(&p, realDir)
 	run := host.RealPath(varRun)
-	ownRun := run != "/run" && kindAt(run) == unix.S_IFDIR && v.Check(run).Whole()
+	ownRun := run != "/run" && !places.HasRoot() && kindAt(run) == unix.S_IFDIR && v.Check(run).Whole()
 	if ownRun {
 		v.rules.add(run, hide, "")
 	}
@@ -75,12 +94,15 @@ func New(p Policy) (*View, error) {
 		v.hide(p.Store, RuleHide)
 	}
 	for _, path := range p.Hide {
-		if err := v.hideRule(path, &p, realDir); err != nil {
+		if err := v.hideRule(path, places, append(p.plainDirs(), asGiven.Dir), realDir); err != nil {
 			return nil, fmt.Errorf("cannot hide %q: %w", path, err)
 		}
 	}
-	if err := v.showWorkingDir(p.Dir, realDir); err != nil {
-		return nil, err
+	inMount := places != nil && !places.isPlain(places.mountOf(places.RealPath(asGiven.Dir)))
+	if !inMount {
+		if err := v.showWorkingDir(p.Dir, realDir); err != nil {
+			return nil, err
+		}
 	}
 	mounts, err := hostproc.Mounts()
 	if err != nil {
@@ -89,10 +111,20 @@ func New(p Policy) (*View, error) {
 	if v.hideAliases(mounts); p.KeepMounts {
 		v.mounts = mounts
 	}
+	if places != nil {
+		if err := v.adopt(places, &asGiven); err != nil {
+			return nil, err
+		}
+	}
+	if inMount {
+		if access := v.Check(places.RealPath(asGiven.Dir)); !access.Visible && access.Rule != "" {
+			return nil, hiddenWorkingDir(asGiven.Dir, access.Rule)
+		}
+	}
 	if ownRun && !v.Check(run).Whole() {
 		v.standIns = append(v.standIns, StandIn{Path: run})
 	}
-	if p.Strict && filepath.IsAbs(p.GuestHome) {
+	if (p.Strict || places.HasRoot()) && filepath.IsAbs(p.GuestHome) {
 		v.replaceHome(filepath.Clean(p.GuestHome))
 	}
 	return v, nil
@@ -101,6 +133,11 @@ func New(p Policy) (*View, error) {
 const (
 	listAdvice    = "a comma does not separate paths, so give each one separately"
 	patternAdvice = "only a path to hide can be a pattern, so give each path separately"
+)
+
+var (
+	errOwned    = errors.New("the sandbox has its own /proc, /sys, /dev and store")
+	errShareAll = errors.New("that would leave nothing sandboxed; share the directories that are needed")
 )
 
 func (v *View) revealAll(p *Policy) error {
@@ -116,6 +153,8 @@ func (v *View) revealAll(p *Policy) error {
 					err = fmt.Errorf("%w; %s", err, patternAdvice)
 				} else if looksLikeList(path) {
 					err = fmt.Errorf("%w; %s", err, listAdvice)
+				} else if p.Root != "" {
+					err = fmt.Errorf("%w; under another root, only a mount shows a directory of the host", err)
 				}
 			}
 			if err != nil {
@@ -148,25 +187,32 @@ func looksLikeList(path string) bool {
 	return false
 }
 
-// hideRule applies one of the caller's paths to hide. A pattern hides the path of its own spelling too.
-func (v *View) hideRule(path string, p *Policy, realDir string) error {
-	real := host.RealPath(path)
-	if real == "/" || OwnedBySandbox(real) {
+// hideRule applies one of the caller's paths to hide. plain are the directories whose names are never patterns.
+func (v *View) hideRule(path string, places *Places, plain []string, realDir string) error {
+	if real := host.RealPath(path); real == "/" || OwnedBySandbox(real) {
 		return errors.New("the sandbox has its own; for /, use strict mode")
 	}
-	if v.rules.at(real).named {
-		v.warnings = append(v.warnings, Warning{Message: fmt.Sprintf("%q stays hidden, although it is also to be exposed or shared", path)})
+	// A pattern hides the path of its own spelling too.
+	found := false
+	for _, name := range places.spellings(path) {
+		if v.rules.at(host.RealPath(name)).named {
+			v.warnings = append(v.warnings, Warning{Message: fmt.Sprintf("%q stays hidden, although it is also to be exposed or shared", path)})
+		}
+		found = v.hide(name, RuleHide) || found
 	}
-	found := v.hide(path, RuleHide)
 	why := "there is no such path"
-	base, parts := splitPattern(path, p.plainDirs())
+	base, parts := splitPattern(path, plain)
 	if len(parts) > 0 {
 		if start, fault := compilePattern(parts); fault != "" {
 			why += ", and it is no valid pattern: " + fault
 		} else {
-			matches, complete := v.hidePattern(base, start, realDir)
-			if v.pattern, found, why = path, found || matches, "no path matches it"; !complete {
-				why = fmt.Sprintf("none of the first %d paths below %q matches it", maxPatternScan, base)
+			v.pattern, why = path, "no path matches it"
+			found = v.hideInMounts(places, base, start, realDir) || found
+			for _, dir := range places.spellings(base) {
+				matches, complete := v.hidePattern(dir, start, realDir)
+				if found = found || matches; !complete {
+					why = fmt.Sprintf("none of the first %d paths below %q matches it", maxPatternScan, base)
+				}
 			}
 		}
 	}
@@ -196,11 +242,11 @@ func (v *View) reveal(path string, effect effect) error {
 	case err != nil:
 		return err
 	case OwnedBySandbox(real) || strings.Contains(real, "/"+StorePrefix):
-		return errors.New("the sandbox has its own /proc, /sys, /dev and store")
+		return errOwned
 	case real == "/" && effect == share:
-		return errors.New("that would leave nothing sandboxed; share the directories that are needed")
+		return errShareAll
 	}
-	v.showLinks(path, MaxSymlinks)
+	v.showLinks(path)
 	if effect == share || !v.Check(real).Shared {
 		v.rules.add(real, effect, "")
 	}
@@ -209,7 +255,12 @@ func (v *View) reveal(path string, effect effect) error {
 }
 
 // showLinks makes the symlinks on the way to path visible.
-func (v *View) showLinks(path string, budget int) {
+func (v *View) showLinks(path string) {
+	eachLink(path, MaxSymlinks, func(link string) { v.rules.add(link, show, "").named = true })
+}
+
+// eachLink visits the symlinks on the way to a host path.
+func eachLink(path string, budget int, visit func(link string)) {
 	at := "/"
 	parts := strings.Split(path, "/")
 	for i, part := range parts {
@@ -219,24 +270,23 @@ func (v *View) showLinks(path string, budget int) {
 			at = next
 			continue
 		}
-		if v.rules.add(next, show, "").named = true; !filepath.IsAbs(target) {
+		if visit(next); !filepath.IsAbs(target) {
 			target = at + "/" + target
 		}
 		if budget > 0 {
-			v.showLinks(target+"/"+strings.Join(parts[i+1:], "/"), budget-1)
+			eachLink(target+"/"+strings.Join(parts[i+1:], "/"), budget-1, visit)
 		}
 		return
 	}
 }
 
 func (v *View) showWorkingDir(dir, real string) error {
-	result, own, builtin := v.walk(real, nil)
+	result := v.Check(real)
 	if _, err := os.Stat(real); err != nil || real == "/" || OwnedBySandbox(real) || result.Whole() && real == dir {
 		return nil // nothing to do; a missing directory may yet be made in the sandbox
 	}
-	// A project below a hidden home is the usual case, but nobody means to work among their keys.
-	if own != nil && own.reason != "" || builtin != nil && builtin.reason != "" && result.Rule != "" || result.Rule == RuleCredentials {
-		return fmt.Errorf("the working directory %q is hidden (rule: %s); start elsewhere, or expose it", dir, result.Rule)
+	if rule := v.ruleAgainst(real); rule != "" {
+		return hiddenWorkingDir(dir, rule)
 	}
 	if err := v.reveal(dir, show); err != nil {
 		return fmt.Errorf("cannot use the working directory %q: %w", dir, err)
@@ -244,20 +294,35 @@ func (v *View) showWorkingDir(dir, real string) error {
 	return nil
 }
 
+func hiddenWorkingDir(dir, rule string) error {
+	return fmt.Errorf("the working directory %q is hidden (rule: %s); start elsewhere, or expose it", dir, rule)
+}
+
+// ruleAgainst returns the rule, if any, that keeps a host directory from being worked in or mounted. A project
+// below a hidden home is the usual case, but nobody means to work among their keys.
+func (v *View) ruleAgainst(real string) string {
+	result, own, builtin := v.walkHost(real, nil, nil)
+	if own != nil && own.reason != "" && real != "/" || builtin != nil && builtin.reason != "" || result.Rule == RuleCredentials {
+		return result.Rule
+	}
+	return ""
+}
+
 // replaceHome gives the guests a home of their own, unless they see the host's or a rule names it.
 func (v *View) replaceHome(home string) {
 	if len(home) >= unix.PathMax {
 		return
 	}
-	real := host.RealPath(home)
+	real := v.places.RealPath(home)
 	access := v.Check(real)
 	if real == "/" || OwnedBySandbox(real) || strings.Contains(real, "/"+StorePrefix) || access.Rule == RuleHide || access.Rule == RuleCredentials {
 		return
 	}
-	if real != home {
-		v.showLinks(home, MaxSymlinks)
+	if real != home && !v.places.HasRoot() {
+		v.showLinks(home)
 	}
-	if !access.Whole() {
+	missing := v.places.HasRoot() && v.places.mountOf(real) == &v.places.root && kindAt(v.places.Host(real)) == 0
+	if !access.Whole() || missing {
 		v.standIns = append(v.standIns, StandIn{Path: real, Home: true})
 	}
 }

@@ -61,7 +61,7 @@ func (v *View) eachSecretFile(root string, found func(string, *host.Stat)) {
 	visit := func(path string, kind uint32) {
 		if kind == unix.S_IFDIR {
 			dirs = append(dirs, path)
-		} else if kind == unix.S_IFREG && !v.Check(path).Visible {
+		} else if kind == unix.S_IFREG && v.hidesEverywhere(path) {
 			if st, errno := host.Lstat(path); errno == 0 {
 				found(path, st)
 			}
@@ -75,6 +75,12 @@ func (v *View) eachSecretFile(root string, found func(string, *host.Stat)) {
 			visit(host.Join(dir, name), kind)
 		})
 	}
+}
+
+// hidesEverywhere reports whether guests see a host path nowhere.
+func (v *View) hidesEverywhere(hostPath string) bool {
+	_, visible := v.Guest(hostPath)
+	return !visible
 }
 
 // hideAliases hides the other places at which bind mounts show the secrets.

@@ -1,5 +1,5 @@
-// Package view decides what guests see of the host: which paths are hidden, exposed or shared.
-// Every engine obeys the same View.
+// Package view decides what guests see of the host: which paths are hidden, exposed or shared, and where
+// mounts and another root put them. Every engine obeys the same View.
 package view
 
 import (
@@ -29,10 +29,12 @@ const (
 	RuleStrict      = "strict"
 )
 
-// View is a compiled Policy. The rule on the longest prefix of a path decides it.
+// View is a compiled Policy. Its methods take the guests' paths, and its rules go by the host's.
+// The rule on the longest prefix of a path decides it.
 // It is not safe for concurrent use: give each goroutine a Clone.
 type View struct {
 	rules    rule
+	places   *Places
 	secrets  secrets
 	standIns []StandIn
 	warnings []Warning
@@ -66,14 +68,41 @@ func (v *View) Check(path string) Access {
 // hiddenByPattern decides a path that a pattern matches.
 var hiddenByPattern = &rule{effect: hide, reason: RuleHide}
 
+// shownByMount decides the source of a mount, whatever is above it.
+var shownByMount = &rule{effect: show}
+
 // walk also returns where path ends in the caller's rules and in the built-in ones. If open is not
 // nil, it gets the patterns that may still match below path.
 func (v *View) walk(path string, open *[]cursor) (result Access, own, builtin *rule) {
+	if v.places == nil {
+		return v.walkHost(path, nil, open)
+	}
+	m := v.places.mountOf(path)
+	switch {
+	case v.places.linkAbove(path) != nil:
+		return Access{}, nil, nil
+	case v.places.isPlain(m):
+		return v.walkHost(path, nil, open)
+	}
+	result, own, builtin = v.walkHost(rebased(path, m.Target, m.Source), m, open)
+	result.Shared = result.Shared && m.Mode != ReadOnly
+	return result, own, builtin
+}
+
+// walkHost is walk for a host path. through, if set, is the mount by which guests reach it.
+func (v *View) walkHost(path string, through *Mount, open *[]cursor) (result Access, own, builtin *rule) {
 	if len(path) > maxHostPath || strings.Contains(path, "/"+StorePrefix) {
 		return Access{}, nil, nil
 	}
 	own, builtin = &v.rules, builtinRules()
-	decider := own
+	decider, belowSource := own, -1
+	switch {
+	case through == nil:
+	case through.Source == "/":
+		decider = shownByMount
+	default:
+		belowSource = max(0, len(path)-len(through.Source)-1)
+	}
 	var room [4]cursor
 	cursors := append(room[:0], own.patterns...)
 	for rest := path[min(1, len(path)):]; rest != "" && (own != nil || builtin != nil || len(cursors) > 0); {
@@ -85,6 +114,8 @@ func (v *View) walk(path string, open *[]cursor) (result Access, own, builtin *r
 			cursors, matched = stepAll(cursors, part)
 		}
 		switch {
+		case len(rest) == belowSource:
+			decider, result.Shared = shownByMount, through.Mode == Shared || own.effect == share
 		case matched && (own == nil || !own.named):
 			decider = hiddenByPattern
 		case own != nil && own.effect != inherit:

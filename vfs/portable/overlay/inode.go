@@ -35,7 +35,7 @@ type Inode struct {
 
 	Atime, Mtime, Ctime, Btime host.Time
 
-	// Host is the path of the host object that this began as, if any. That object's entries show through.
+	// Host is the view's path of the host object that this began as, if any. That object's entries show through.
 	// So do its bytes until there is a Blob, and its xattrs until there are any here.
 	Host string
 	// MovedFrom is the host path that it has its data from, if there is no Host. See Lineage.
@@ -48,6 +48,7 @@ type Inode struct {
 	Shared    bool // it is in a shared path, where changes are made on the host
 	ReadOnly  bool // it refuses every change
 	Builtin   bool // it is part of the sandbox, and like a mount point cannot be removed or moved
+	Pinned    bool // it is a mount point, or leads to one, and so cannot be removed or moved either
 	Generated bool // a generated tree is mounted on it
 
 	Links []Link

@@ -117,7 +117,7 @@ func (t *Tree) Adopt(dir, in *Inode, hostPath string, st *host.Stat) {
 	in.ReadOnly = dir.ReadOnly
 	t.charged += inodeCost + len(hostPath) + len(in.Target)
 	t.ByHost[hostPath] = in
-	if !in.IsDir() && st.Nlink > 1 {
+	if !in.IsDir() && st.Nlink > 1 && !in.ReadOnly {
 		t.ByLink[in.ID] = in
 	}
 	name := path.Base(hostPath)
@@ -185,7 +185,7 @@ func (t *Tree) needsWhiteout(dir *Inode, name string) bool {
 	}
 	// The host may have made the same name since.
 	var st host.Stat
-	return t.view.Check(hostPath).Visible && unix.Statx(unix.AT_FDCWD, hostPath, unix.AT_SYMLINK_NOFOLLOW, 0, &st) == nil
+	return t.view.Check(hostPath).Visible && unix.Statx(unix.AT_FDCWD, t.view.Places().Host(hostPath), unix.AT_SYMLINK_NOFOLLOW, 0, &st) == nil
 }
 
 // Attach gives an inode a name.
