@@ -71,6 +71,9 @@ func Apply(ctx context.Context, s *Survey, roots []string, options ApplyOptions)
 	if a.plan, err = newPlan(ctx, s, inside, outside, options); err != nil {
 		return nil, err
 	}
+	if err := s.checkRights(a.plan); err != nil {
+		return nil, err
+	}
 	if paths := a.conflicts(); len(paths) > 0 {
 		return &Outcome{Conflicts: paths}, nil
 	}

@@ -133,7 +133,10 @@ func (c *comparison) entries(path string, guest, old *node, moved int64) error {
 			guestEntry, errno = c.inSandbox(guest, name)
 		}
 		if errno == 0 && (old.isDir() || guest.isBuiltin()) {
-			oldEntry, errno = c.onHost(below)
+			// A directory that the caller cannot search was shown empty to whoever made the entry.
+			if oldEntry, errno = c.onHost(below); errno == unix.EACCES && guest != nil && guest.source() == path {
+				errno = 0
+			}
 		}
 		if errno != 0 {
 			return fmt.Errorf("look at %q: %w", below, errno)

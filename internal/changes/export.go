@@ -176,7 +176,7 @@ func (e *exporter) file(h *tar.Header, file hostfile.Reader, size int64) error {
 }
 
 func (e *exporter) describe(h *tar.Header, o *Object) {
-	h.Mode, h.Uid, h.Gid, h.ModTime = int64(o.Mode&0o7777), int(o.UID), int(o.GID), time.Unix(o.Mtime.Unix())
+	h.Mode, h.Uid, h.Gid, h.ModTime = int64(e.survey.exportedMode(o)), int(o.UID), int(o.GID), time.Unix(o.Mtime.Unix())
 	if h.Typeflag == tar.TypeLink {
 		h.ModTime = e.first[o.ID].ModTime
 		return

@@ -19,6 +19,7 @@ type Survey struct {
 	layer  *Layer
 	host   *host.Tree
 	finder view.Finder
+	rights view.Rights
 	family *Family // if the survey is for Apply
 	lost   *Lost   // if the survey is for Salvage
 	unlock func()  // releases what it holds of a family's
@@ -35,7 +36,7 @@ func NewSurvey(source Source) (*Survey, error) {
 		source.Unpin(layer.Pinned)
 		return nil, err
 	}
-	return &Survey{source: source, layer: layer, host: tree, finder: layer.View.Finder(tree), unlock: func() {}}, nil
+	return &Survey{source: source, layer: layer, host: tree, finder: layer.View.Finder(tree), rights: layer.View.Rights(layer.User), unlock: func() {}}, nil
 }
 
 // Close releases the survey's descriptors, and the files that guests have removed meanwhile.
@@ -84,7 +85,7 @@ func (n *node) source() string {
 // onHost finds what the view shows of the host at a path, whatever the sandbox has there.
 func (s *Survey) onHost(path string) (*node, unix.Errno) {
 	access := s.layer.View.Check(path)
-	if !access.Visible {
+	if !access.Visible || s.rights.Reach(path) != 0 {
 		return nil, 0
 	}
 	switch o, errno := s.finder.FindEntry(path); errno {
@@ -145,9 +146,11 @@ func (s *Survey) eachEntry(dir *node, visit func(host.Dirent)) unix.Errno {
 // checkReadable keeps a root supervisor from handing out, in a diff or an archive, a host object that
 // its guests could move or remove but not read.
 func (s *Survey) checkReadable(path string, kind uint32) unix.Errno {
-	user := s.layer.User
-	if !user.Foreign || path == "" {
+	if !s.rights.Limited() || path == "" {
 		return 0
+	}
+	if errno := s.rights.Reach(path); errno != 0 {
+		return errno
 	}
 	o, errno := s.finder.FindAgain(path, kind)
 	if errno != 0 {
@@ -157,7 +160,7 @@ func (s *Survey) checkReadable(path string, kind uint32) unix.Errno {
 	if kind == unix.S_IFDIR {
 		want |= unix.X_OK
 	}
-	if !user.Owns(o.Stat.Uid) && !user.May(cred.AttributesOf(o.Stat), want) {
+	if !s.rights.Could(cred.AttributesOf(o.Stat), want) {
 		return unix.EACCES
 	}
 	return 0
@@ -171,6 +174,9 @@ func (s *Survey) describe(n *node) (o *Object, errno unix.Errno) {
 	var below host.Object // what shows through, if the host still has it
 	if n.source() != "" {
 		below, errno = s.finder.FindAgain(n.source(), n.kind())
+	}
+	if below.Stat != nil && !s.rights.Could(cred.AttributesOf(below.Stat), unix.R_OK) {
+		below.FD = -1 // which has no xattrs
 	}
 	if n.entry != nil {
 		gone := errno == unix.ENOENT || errno == unix.ENOTDIR
@@ -210,7 +216,7 @@ func objectOf(st *host.Stat, source string) *Object {
 }
 
 func xattrsOf(o host.Object) (map[string]string, unix.Errno) {
-	if o.Stat == nil || host.KindOf(o.Stat) != unix.S_IFREG && host.KindOf(o.Stat) != unix.S_IFDIR {
+	if o.Stat == nil || o.FD < 0 || host.KindOf(o.Stat) != unix.S_IFREG && host.KindOf(o.Stat) != unix.S_IFDIR {
 		return nil, 0
 	}
 	return o.UserXattrs()
@@ -228,7 +234,9 @@ func (s *Survey) Open(o *Object) (file hostfile.Reader, err error) {
 	case o.Source == "": // made by mknod, and never opened
 		return os.Open(os.DevNull)
 	default:
-		file, err = s.openOnHost(o)
+		if file, err = s.openOnHost(o); o.Size == 0 && errors.Is(err, unix.EACCES) {
+			return os.Open(os.DevNull)
+		}
 	}
 	if o.inSandbox && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR)) {
 		err = o.vanished()

@@ -72,10 +72,15 @@ func (w cowWriter) openRegular(n Node, flags int) (Opened, error) {
 	}
 	if !n.InStore() {
 		file, st, errno := w.op.openReal(&n, real, w.op.callersTable())
-		if errno != 0 {
+		switch {
+		case errno == 0:
+			return opened(file, n, host.IDOf(st), flags), nil
+		case errno != unix.EACCES || !w.op.isEmptyOnHost(&n):
 			return Opened{}, errno
 		}
-		return opened(file, n, host.IDOf(st), flags), nil
+		if err := copier(w).ensureBlob(&n, 0); err != nil {
+			return Opened{}, err
+		}
 	}
 	fd, errno := w.op.openBlob(&n, real)
 	if errno != 0 {
@@ -84,6 +89,9 @@ func (w cowWriter) openRegular(n Node, flags int) (Opened, error) {
 	if writes && w.lacksRoomFor(fd, flags) {
 		sys.Close(fd)
 		return Opened{}, unix.ENOSPC
+	}
+	if writes {
+		w.op.dropPrivilegeBits(n)
 	}
 	if n.isRemoved() && !n.in.Blob.Linkable {
 		w.op.overlay.UnlinkBlob(n.in)
@@ -110,11 +118,11 @@ func (w cowWriter) lacksRoomFor(fd, flags int) bool {
 
 func (w cowWriter) openProgram(n Node) (Program, error) {
 	if !n.InStore() && n.hostPath() != "" {
-		file, st, errno := w.op.openReal(&n, unix.O_RDONLY, nil)
+		file, st, errno := w.op.openToRun(&n)
 		if errno != 0 {
 			return Program{}, errno
 		}
-		if real := w.op.fs.view.Places().Host(n.hostPath()); w.op.fs.programs.kernelMayRun(w.op.fs.user, real, real != n.hostPath(), st) {
+		if real := w.op.fs.view.Places().Host(n.hostPath()); w.op.fs.programs.kernelMayRun(w.op.fs.real, real, real != n.hostPath(), st) {
 			return Program{File: file, ID: host.IDOf(st), Path: real, OnHost: true}, nil
 		}
 		_ = file.Close()

@@ -36,8 +36,8 @@ func (r hostReader) xattrs(n Node) (map[string]string, unix.Errno) {
 		return nil, 0
 	}
 	o, errno := r.op.real(&n)
-	if errno != 0 {
-		return nil, 0 // it has left the host since it was found
+	if errno != 0 || !r.op.mayRead(o) {
+		return nil, 0 // it has left the host since it was found, or is not the sandbox's to read
 	}
 	return o.UserXattrs()
 }
@@ -59,10 +59,18 @@ func (r hostReader) child(dir Node, name string) (Node, unix.Errno) {
 		r.reportHidden(below, access.Rule)
 		return Node{}, unix.ENOENT
 	}
-	o, errno := r.op.finder.FindEntry(below)
+	var o host.Object
+	errno := r.op.rights.Reach(below)
+	if errno == 0 {
+		o, errno = r.op.finder.FindEntry(below)
+	}
+	if errno == unix.EACCES && r.op.showsEmpty(dir, unix.X_OK) {
+		errno = unix.ENOENT
+	}
 	if errno != 0 {
 		return Node{}, errno
 	}
+	r.op.rights.Found(below, o.Stat)
 	return r.node(below, access.Shared, o.Stat), 0
 }
 
@@ -74,6 +82,9 @@ func (r hostReader) descendant(dir *Node, rel string) (Node, unix.Errno) {
 		return Node{}, unix.ELOOP
 	}
 	o, errno := r.op.finder.Find(below)
+	if errno == unix.EACCES {
+		errno = unix.ELOOP // the directory in the way may be one that is shown empty
+	}
 	if errno != 0 {
 		return Node{}, errno
 	}
@@ -109,5 +120,8 @@ func (r hostReader) parent(n Node) Node {
 }
 
 func (r hostReader) list(dir Node, visit func(vfs.Dirent) bool) unix.Errno {
+	if errno := r.op.mayList(&dir); errno != 0 {
+		return errno
+	}
 	return r.op.finder.EachEntry(dir.hostPath(), visit)
 }

@@ -19,8 +19,19 @@ const privilegeBits = unix.S_ISUID | unix.S_ISGID
 // Sockets and FIFOs stay in the overlay even here, since the host must not be able to use them.
 type sharedWriter struct{ private cowWriter }
 
-func (w sharedWriter) checkWrite(n Node) unix.Errno { return w.private.checkWrite(n) }
-func (w sharedWriter) canLink(n Node) bool          { return w.private.canLink(n) }
+func (w sharedWriter) canLink(n Node) bool { return w.private.canLink(n) }
+
+func (w sharedWriter) checkWrite(n Node) unix.Errno {
+	op, want := w.private.op, uint32(unix.W_OK)
+	if n.IsDir() {
+		want |= unix.X_OK
+	}
+	errno := w.private.checkWrite(n)
+	if errno == 0 && !op.hostAllows(n, func(a cred.Attributes) bool { return op.rights.May(a, want) }) {
+		errno = unix.EACCES
+	}
+	return errno
+}
 
 func (w sharedWriter) statfs(n Node) (unix.Statfs_t, unix.Errno) { return w.private.op.realStatfs(&n) }
 
@@ -36,6 +47,9 @@ func (w sharedWriter) open(n Node, flags int) (Opened, error) {
 	if errno != 0 {
 		return Opened{}, errno
 	}
+	if !op.rights.May(cred.AttributesOf(o.Stat), accessFor(flags)) {
+		return Opened{}, unix.EACCES
+	}
 	if accessFor(flags)&unix.W_OK != 0 && o.IsPrivileged() {
 		return Opened{}, unix.EACCES // a write through mmap would keep the privilege
 	}
@@ -48,7 +62,7 @@ func (w sharedWriter) open(n Node, flags int) (Opened, error) {
 }
 
 func (w sharedWriter) openProgram(n Node) (Program, error) {
-	file, st, errno := w.private.op.openReal(&n, unix.O_RDONLY, nil)
+	file, st, errno := w.private.op.openToRun(&n)
 	if errno != 0 {
 		return Program{}, errno
 	}
@@ -145,7 +159,7 @@ func (w sharedWriter) createFile(at place, flags int, mode uint32) (Opened, unix
 // setOwnerAndMode gives a new host object the guests' owner and mode, in place of what the embedder's
 // ids and umask made. Filesystems without owners or modes refuse, which is no failure.
 func (w sharedWriter) setOwnerAndMode(fd int, mode uint32) {
-	if user := w.private.op.fs.user; user.Foreign {
+	if user := w.private.op.ownerOnHost(); user.Foreign {
 		_ = unix.Fchownat(fd, "", int(user.UID), int(user.GID), unix.AT_EMPTY_PATH)
 	}
 	if st, errno := host.StatFD(fd); errno == 0 && uint32(st.Mode)&0o777 != mode&0o777 && host.KindOf(st) != unix.S_IFLNK {
@@ -160,6 +174,11 @@ func (sharedWriter) createUnnamed(Node, int, uint32) (Opened, unix.Errno) {
 func (w sharedWriter) link(n Node, at place) unix.Errno {
 	if n.kind == unix.S_IFLNK && w.decidesView(at) {
 		return unix.EACCES
+	}
+	if op := w.private.op; !op.hostAllows(n, func(a cred.Attributes) bool {
+		return op.rights.Owns(a) || n.kind == unix.S_IFREG && op.rights.May(a, unix.R_OK|unix.W_OK)
+	}) {
+		return unix.EPERM
 	}
 	return w.inDir(at, func(dir int) unix.Errno {
 		source, errno := w.private.op.real(&n)
@@ -177,6 +196,8 @@ func holdsPrivate(n Node) bool { return n.in != nil && len(n.in.Entries) > 0 }
 func (w sharedWriter) remove(at place, victim Node) unix.Errno {
 	flags := 0
 	switch {
+	case !w.private.op.mayTakeOut(at.dir, victim):
+		return unix.EPERM
 	case victim.kind == unix.S_IFLNK && w.hasRulesBelow(at):
 		return unix.EBUSY // later sandboxes find what to hide by following it
 	case holdsPrivate(victim):
@@ -208,6 +229,9 @@ func (w sharedWriter) forget(in *overlay.Inode) {
 func (w sharedWriter) rename(from, to renameEnd, flags uint) unix.Errno {
 	fs := w.private.op.fs
 	oldPath, newPath := from.hostPath(), to.hostPath()
+	if op := w.private.op; !op.mayMove(from, to) || to.exists && (!op.mayTakeOut(to.dir, to.node) || flags == unix.RENAME_EXCHANGE && !op.mayMove(to, from)) {
+		return unix.EPERM
+	}
 	// Rules go by path, so moving a directory would carry hidden files out from under theirs.
 	if w.hasRulesBelow(from.place) || w.hasRulesBelow(to.place) {
 		return unix.EBUSY

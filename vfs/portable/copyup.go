@@ -156,7 +156,9 @@ func (c copier) openSource(n *Node, keep int64) (source *hostfile.File, size int
 		fd, errno = c.op.openBlob(n, unix.O_RDONLY)
 		source = hostfile.Own(fd)
 	default:
-		source, _, errno = c.op.openReal(n, unix.O_RDONLY, nil)
+		if source, _, errno = c.op.openReal(n, unix.O_RDONLY, nil); errno == unix.EACCES && c.op.isEmptyOnHost(n) {
+			return nil, 0, nil
+		}
 	}
 	if errno != 0 {
 		return nil, 0, errno

@@ -123,8 +123,14 @@ func (e overlayEditor) editXattrs(n Node, change func(map[string]string) unix.Er
 // the host would honour: no privilege bit, owner, ACL or capability.
 type realEditor struct{ op *Op }
 
-func (e realEditor) edit(n *Node, apply func(path string) error) unix.Errno {
+// edit checks that the sandbox's user owns a shared object or, if that is enough, may write to it.
+func (e realEditor) edit(n *Node, writerMay bool, apply func(path string) error) unix.Errno {
 	o, errno := e.op.real(n)
+	if rights := &e.op.rights; errno == 0 && n.shared {
+		if a := cred.AttributesOf(o.Stat); !rights.Owns(a) && (!writerMay || !rights.May(a, unix.W_OK)) {
+			errno = unix.EPERM
+		}
+	}
 	if errno != 0 {
 		return errno
 	}
@@ -136,14 +142,18 @@ func (e realEditor) chmod(n Node, mode uint32) unix.Errno {
 	if !n.IsDir() {
 		mode &^= privilegeBits
 	}
-	return e.edit(&n, func(path string) error { return unix.Chmod(path, mode) })
+	if !e.op.hostAllows(n, func(a cred.Attributes) bool { return e.op.rights.InGroup(a.GID) }) {
+		mode &^= unix.S_ISGID
+	}
+	return e.edit(&n, false, func(path string) error { return unix.Chmod(path, mode) })
 }
 
 // chown succeeds and does nothing.
 func (realEditor) chown(Node, uint32, uint32) unix.Errno { return 0 }
 
 func (e realEditor) setTimes(n Node, times [2]unix.Timespec) error {
-	return sys.Err(e.edit(&n, func(path string) error { return unix.UtimesNanoAt(unix.AT_FDCWD, path, times[:], 0) }))
+	touch := times[0].Nsec == unix.UTIME_NOW && times[1].Nsec == unix.UTIME_NOW
+	return sys.Err(e.edit(&n, touch, func(path string) error { return unix.UtimesNanoAt(unix.AT_FDCWD, path, times[:], 0) }))
 }
 
 func (e realEditor) setXattr(n Node, name string, value []byte, flags int) unix.Errno {
@@ -158,5 +168,6 @@ func (e realEditor) editXattr(n *Node, name string, apply func(path string) erro
 	if !strings.HasPrefix(name, host.UserXattrPrefix) {
 		return unix.EPERM
 	}
-	return e.edit(n, apply)
+	notSticky := e.op.hostAllows(*n, func(a cred.Attributes) bool { return !a.IsDir() || a.Mode&unix.S_ISVTX == 0 })
+	return e.edit(n, notSticky, apply)
 }

@@ -51,6 +51,9 @@ func (f files) List(n vfs.Node) (entries []vfs.Dirent, errno unix.Errno) {
 		entries = append(entries, entry)
 		return true
 	})
+	if errno == unix.EACCES && f.showsEmpty(NodeOf(n), unix.R_OK) {
+		errno = 0
+	}
 	return entries, errno
 }
 

@@ -27,9 +27,10 @@ import (
 // FS is one sandbox's filesystem. It implements vfs.Engine.
 type FS struct {
 	view *view.View
-	user *cred.Cred
-	proc vfs.Tree
-	post func(func())
+	// user and real are as in vfs.Options.
+	user, real *cred.Cred
+	proc       vfs.Tree
+	post       func(func())
 	// descriptors is charged for those that are kept between operations, in a number that guests control.
 	descriptors *fdbudget.Share
 
@@ -55,11 +56,11 @@ type FS struct {
 
 // New returns a filesystem with no changes, or with those of Options.From.
 func New(options vfs.Options) (*FS, error) {
-	fs := &FS{view: options.View, user: options.User, proc: options.Proc, post: options.Post, fifos: fifoWaits{}}
+	fs := &FS{view: options.View, user: options.User, real: options.User, proc: options.Proc, post: options.Post, fifos: fifoWaits{}}
 	fs.descriptors = cmp.Or(options.Descriptors, new(fdbudget.Share))
 	fs.forGuests = hostfile.NewTable(options.Listener)
 	var err error
-	if fs.store, err = store.New(options.Store, options.StoreFD, options.User, options.Quota); err == nil {
+	if fs.store, err = store.New(options.Store, options.StoreFD, fs.real, options.Quota); err == nil {
 		fs.host, err = fs.view.Places().NewTree()
 	}
 	if err == nil {

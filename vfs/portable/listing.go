@@ -118,6 +118,9 @@ func (op *Op) listAll(dir Node) ([]vfs.Dirent, unix.Errno) {
 		}
 		return true
 	})
+	if errno == unix.EACCES && op.showsEmpty(dir, unix.R_OK) {
+		errno = 0
+	}
 	return entries, errno
 }
 

@@ -20,6 +20,7 @@ type Op struct {
 	fs       *FS
 	overlay  *overlay.Tree
 	cred     *cred.Cred
+	rights   view.Rights
 	tid      int
 	refusals vfs.Refusals
 	finder   view.Finder
@@ -32,11 +33,16 @@ func (fs *FS) Begin(caller vfs.Caller) *Op {
 		op = new(Op)
 	}
 	*op = Op{fs: fs, overlay: fs.overlay, cred: caller.Cred, tid: caller.Tid, refusals: caller.Refusals, finder: fs.view.Finder(fs.host)}
+	op.rights = fs.view.Rights(fs.user)
 	return op
 }
 
-// beginOwn starts an operation that the sandbox does for itself.
-func (fs *FS) beginOwn() *Op { return fs.Begin(vfs.Caller{Cred: fs.user}) }
+// beginOwn starts an operation that the sandbox does for itself, with the supervisor's rights over the host.
+func (fs *FS) beginOwn() *Op {
+	op := fs.Begin(vfs.Caller{Cred: fs.user})
+	op.rights = view.Rights{}
+	return op
+}
 
 // End closes what the operation has open. It must not be used afterwards.
 func (op *Op) End() {
@@ -49,6 +55,9 @@ func (op *Op) End() {
 // if the node came from one, and otherwise on the host. The result is valid until the next lookup.
 func (op *Op) real(n *Node) (host.Object, unix.Errno) {
 	if n.via == "" {
+		if errno := op.rights.Reach(n.hostPath()); errno != 0 {
+			return host.Object{}, errno
+		}
 		return op.finder.FindAgain(n.hostPath(), n.kind)
 	}
 	fd, errno := host.OpenAt(unix.AT_FDCWD, n.via, unix.O_PATH, 0)
@@ -81,7 +90,19 @@ func (op *Op) realStat(n *Node) (*vfs.Stat, unix.Errno) {
 // openReal opens the real object behind n, and returns its status too. The caller closes the file.
 // table is as for hostfile.Source.Open.
 func (op *Op) openReal(n *Node, flags int, table *hostfile.Table) (*hostfile.File, *vfs.Stat, unix.Errno) {
+	return op.openRealFor(unix.R_OK, n, flags, table)
+}
+
+// openToRun is openReal for a program, which no guest will be able to read through.
+func (op *Op) openToRun(n *Node) (*hostfile.File, *vfs.Stat, unix.Errno) {
+	return op.openRealFor(unix.X_OK, n, unix.O_RDONLY, nil)
+}
+
+func (op *Op) openRealFor(use uint32, n *Node, flags int, table *hostfile.Table) (*hostfile.File, *vfs.Stat, unix.Errno) {
 	o, errno := op.real(n)
+	if errno == 0 && !op.mayRead(o) && !op.rights.May(cred.AttributesOf(o.Stat), use) {
+		errno = unix.EACCES
+	}
 	if errno != 0 {
 		return nil, nil, errno
 	}

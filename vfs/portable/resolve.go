@@ -90,7 +90,7 @@ func (w *resolver) walk(at Node, name string, follow bool) (Node, unix.Errno) {
 	}
 	// Where the overlay has nothing to say, one syscall covers several components. That relies on the
 	// kernel's permission checks, and falls back on single steps where it meets a symlink.
-	canBatch := w.op.cred.LikeSupervisor() && w.path.Resolve == 0
+	canBatch := (w.op.cred.LikeSupervisor() || w.op.cred.Capable(unix.CAP_DAC_OVERRIDE)) && !w.op.rights.Limited() && w.path.Resolve == 0
 	batch := canBatch
 	for {
 		if name = strings.TrimLeft(name, "/"); name == "" {

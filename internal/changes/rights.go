@@ -1,0 +1,83 @@
+package changes
+
+import (
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/threads/cred"
+)
+
+// A guest can become root inside, and change what the sandbox's user could not. This file keeps that from the host.
+
+var errBeyondUser = fmt.Errorf("the sandbox's user could not make this change: %w", unix.EACCES)
+
+// checkRights fails unless the sandbox's user could take every step, and makes that user the owner of what is new.
+func (s *Survey) checkRights(p *plan) error {
+	if !s.rights.Limited() {
+		return nil
+	}
+	for _, step := range p.steps {
+		if !step.isInNewDir(p.byPath) && !s.mayTake(step) {
+			return fmt.Errorf("write %q: %w; nothing was written", step.Path, errBeyondUser)
+		}
+		if o := step.New; o != nil {
+			o.UID, o.GID = ImportedOwner(s.layer.User, o, s.keptOwner(step))
+		}
+	}
+	return nil
+}
+
+// keptOwner returns the attributes of the host object whose owner a step's may have, if any: the user could have edited that one
+// in place, or have moved it there.
+func (s *Survey) keptOwner(step *step) cred.Attributes {
+	if o := step.New; o.Source != "" {
+		if found, errno := s.finder.FindAgain(o.Source, o.Kind()); errno == 0 {
+			was := cred.AttributesOf(found.Stat)
+			if s.rights.Owns(was) || was == o.Attributes && (o.data == nil || s.rights.May(was, unix.W_OK)) {
+				return was
+			}
+		}
+	}
+	if old := step.Old; old != nil && old.Mode == step.New.Mode && s.rights.Could(old.Attributes, unix.W_OK) {
+		return old.Attributes
+	}
+	return cred.Attributes{}
+}
+
+func (s *Survey) mayTake(step *step) bool {
+	was, is, dir := step.Old, step.New, path.Dir(step.Path)
+	if s.rights.Reach(step.Path) != 0 {
+		return false
+	}
+	if was != nil && was.Kind() == is.Kind() && was.Kind() != unix.S_IFLNK {
+		if s.rights.Owns(was.Attributes) || was.Attributes == is.Attributes && s.rights.May(was.Attributes, unix.W_OK) {
+			return true
+		}
+		if was.IsDir() && is.Source == step.Path {
+			return false
+		}
+	}
+	st, errno := s.places().Lstat(dir)
+	if errno != 0 {
+		return errno == unix.ENOENT // staging says why
+	}
+	above := cred.AttributesOf(st)
+	if own := s.nodeAt(dir); was == nil && own.isBuiltin() && own.entry.UID == s.layer.User.UID {
+		return true // the top directory, or a home, that the sandbox gives its user
+	}
+	return s.rights.Could(above, unix.W_OK|unix.X_OK) && (was == nil || s.rights.MayRemove(above, was.Attributes))
+}
+
+// exportedMode returns an object's mode without a setuid or setgid bit that the sandbox's user could not have set.
+func (s *Survey) exportedMode(o *Object) uint32 {
+	user, mode := s.layer.User, o.Mode&0o7777
+	if !user.Owns(o.UID) {
+		mode &^= unix.S_ISUID
+	}
+	if !o.IsDir() && user.UID != 0 && !user.InGroup(o.GID) {
+		mode &^= unix.S_ISGID
+	}
+	return mode
+}

@@ -1,0 +1,85 @@
+package portable
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/bvisor/bvisor/threads/cred"
+	"github.com/bvisor/bvisor/vfs/host"
+)
+
+// A thread's credentials say what it may do in the sandbox, and Op.rights what the sandbox may do on the host. This file has
+// the cases in which the first allow more, as for a guest that has become root.
+
+// showsEmpty reports whether a host directory that is closed to the sandbox is open to the caller. It then holds only what
+// guests have put there, so that apt can work in its own directories.
+func (op *Op) showsEmpty(dir Node, want uint32) bool {
+	st, errno := op.realStat(&dir)
+	if errno == 0 && st.Uid == op.fs.real.UID && !op.rights.Limited() {
+		return false // the host has only to change the mode, and what is in there is the caller's work
+	}
+	a, errno := op.attributes(&dir)
+	return errno == 0 && op.cred.May(a, want)
+}
+
+// mayList checks the sandbox's right to read a host directory.
+func (op *Op) mayList(dir *Node) unix.Errno {
+	if !op.rights.Limited() || !op.fs.view.Check(dir.hostPath()).Whole() && dir.isBuiltin() {
+		return 0
+	}
+	o, errno := op.real(dir)
+	if errno == 0 && !op.mayRead(o) {
+		errno = unix.EACCES
+	}
+	return errno
+}
+
+func (op *Op) mayRead(o host.Object) bool {
+	return op.rights.Could(cred.AttributesOf(o.Stat), unix.R_OK)
+}
+
+// isEmptyOnHost reports whether the host's file behind n has no bytes, so that copying it takes no right to read it. dpkg's
+// lock files are such.
+func (op *Op) isEmptyOnHost(n *Node) bool {
+	o, errno := op.real(n)
+	return errno == 0 && o.Stat.Size == 0 && o.Stat.Blocks == 0
+}
+
+// hostAllows asks a question about the rights over the host's object behind n, if there is one.
+func (op *Op) hostAllows(n Node, allowed func(cred.Attributes) bool) bool {
+	if !op.rights.Limited() || n.hostPath() == "" {
+		return true
+	}
+	o, errno := op.real(&n)
+	return errno == 0 && allowed(cred.AttributesOf(o.Stat))
+}
+
+// mayTakeOut checks the sandbox's right to remove an entry of a shared directory, which it may write.
+func (op *Op) mayTakeOut(dir, entry Node) bool {
+	return op.hostAllows(dir, func(outer cred.Attributes) bool {
+		return op.hostAllows(entry, func(inner cred.Attributes) bool { return op.rights.MayRemove(outer, inner) })
+	})
+}
+
+// mayMove is mayTakeOut for one end of a rename. A directory that changes parent has its ".." rewritten.
+func (op *Op) mayMove(end, other renameEnd) bool {
+	return op.mayTakeOut(end.dir, end.node) && (!end.node.IsDir() || end.dir.hostPath() == other.dir.hostPath() ||
+		op.hostAllows(end.node, func(a cred.Attributes) bool { return op.rights.May(a, unix.W_OK) }))
+}
+
+// ownerOnHost returns who a new object in a shared path is given to. Only root can give files away.
+func (op *Op) ownerOnHost() *cred.Cred {
+	if op.fs.user.UID == 0 {
+		return op.cred
+	}
+	return op.fs.user
+}
+
+// dropPrivilegeBits does to a file that has been opened for writing what Linux does at the first write, which is not seen.
+func (op *Op) dropPrivilegeBits(n Node) {
+	if n.in.Mode&privilegeBits == 0 || op.cred.Capable(unix.CAP_FSETID) {
+		return
+	}
+	if n.in.Mode &^= unix.S_ISUID; n.in.Mode&unix.S_IXGRP != 0 || !op.cred.InGroup(n.in.GID) {
+		n.in.Mode &^= unix.S_ISGID
+	}
+}
