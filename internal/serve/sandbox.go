@@ -51,6 +51,8 @@ type config struct {
 	Chaos      *chaosPlan  `json:"chaos"`
 
 	Engine bvisor.Engine `json:"engine"`
+	Mounts []mount       `json:"mounts"`
+	Root   text          `json:"root"`
 }
 
 // config returns the request's. Its hooks ask in the name of owner.
@@ -62,7 +64,11 @@ func (r *request) config(owner uint64) (bvisor.Config, error) {
 		Hide: asStrings(c.Hide), Expose: asStrings(c.Expose), Share: asStrings(c.Share), Strict: c.Strict, User: c.User,
 		Without: c.Without, Require: c.Require, StoreDir: string(c.StoreDir), Network: c.Network.settings(), Limits: c.Limits,
 		ImportDir: string(c.ImportDir), ExportOnExpiry: string(c.ExportOnExpiry), Secrets: asSecrets(c.Secrets),
-		ID: c.ID, MakeDir: c.MakeDir, KeepOutput: c.KeepOutput, Engine: c.Engine,
+		ID: c.ID, MakeDir: c.MakeDir, KeepOutput: c.KeepOutput, Engine: c.Engine, Root: string(c.Root),
+	}
+	var err error
+	if cfg.Mounts, err = asMounts(c.Mounts); err != nil {
+		return cfg, err
 	}
 	if c.Metrics {
 		cfg.Metrics = r.server.meters.started().provider

@@ -35,6 +35,7 @@ endif
 # Building the library is its type check.
 lint-node: $(NODE_LIB)
 	cd $(NODE_SDK) && node_modules/.bin/eslint --max-warnings 0 .
+	$(NODE_SDK)/node_modules/.bin/tsc -p examples/episode
 
 bench-node: node baseline
 	node $(NODE_SDK)/bench/command.mjs bin/baseline

@@ -4,6 +4,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import ts from "typescript";
 
 const sdk = fileURLToPath(new URL("..", import.meta.url));
 const wanted = process.env.BVISOR_TEST_SETTINGS?.split(/[, ]+/).filter(Boolean) ?? [];
@@ -12,6 +13,9 @@ const wanted = process.env.BVISOR_TEST_SETTINGS?.split(/[, ]+/).filter(Boolean) 
 const stage = fs.mkdtempSync(join(process.env.BVISOR_TEST_DIR || "/var/tmp", "bvisor-test-"));
 try {
   for (const name of ["package.json", "bin", "lib", "test"]) fs.cpSync(join(sdk, name), join(stage, name), { recursive: true });
+  fs.cpSync(join(sdk, "../../examples/episode"), join(stage, "episode"), { recursive: true });
+  const example = fs.readFileSync(join(stage, "episode/episode.mts"), "utf8");
+  fs.writeFileSync(join(stage, "episode/episode.mjs"), ts.transpile(example, { target: "es2022", module: "es2022" }));
   // The same goes for a Node in a home directory. One that needs libraries beside it cannot be moved.
   const copy = join(stage, "node");
   fs.cpSync(process.execPath, copy, { dereference: true });

@@ -42,6 +42,14 @@ export const mapping: check.Check<string> = (value, name) => {
   return `${isIPv6(host) ? `[${host}]` : host}:${port}:${guest}`;
 };
 
+const mountFields = check.options({ source: check.path, target: check.path, mode: check.oneOf("ro", "rw") });
+
+const mount: check.Check<string | object> = (value, name) => {
+  if (typeof value === "string") return /^([/:]|~[/:])/.test(check.path(value, name)) ? value : `${process.cwd()}/${value}`;
+  const { source, target, mode } = mountFields(value ?? null, name);
+  return { source: hostPath(check.path(source, `${name}.source`)), target: check.path(target, `${name}.target`), mode };
+};
+
 function orInfinity(finite: check.Check<number>, infinite: number): check.Check<number> {
   return (value, name) => (value === Infinity ? infinite : finite(value, name));
 }
@@ -61,6 +69,8 @@ const sandboxOptions = check.options({
   expose: strings,
   share: strings,
   strict: check.flag,
+  mounts: check.list(mount),
+  root: (value, name) => hostPath(check.path(value, name)),
   user: (value, name) => (typeof value === "number" ? String(value) : check.path(value, name)),
   engine: check.oneOf("portable", "kernel", "auto"),
   without: layers,
@@ -122,7 +132,7 @@ export function parseOptions(options: unknown) {
   const config = {
     ...sameNames,
     // The server's own directory and environment are not this process's present ones.
-    dir: hostPath(dir ?? "."),
+    dir: sameNames.root ? dir : hostPath(dir ?? "."),
     base_env: Object.entries(process.env).map(([name, value = ""]) => `${name}=${value}`),
     store_dir: storeDir && hostPath(storeDir),
     inherit_env: inheritEnv,

@@ -55,6 +55,10 @@ export type SandboxOptions = Optional<{
   share: readonly string[];
   /** Hides everything but the system directories, `dir`, `expose` and `share`. */
   strict: boolean;
+  /** Host directories to show at other paths, such as `"~/project:/workspace"` or `"data:/data:ro"`. */
+  mounts: readonly (Mount | string)[];
+  /** A host directory for guests to have as `/`. They then see nothing else of the host but `mounts`. */
+  root: string;
   /** Who the guests run as: a name, a uid or `"uid:gid"`. Only root can choose. */
   user: string | number;
   /** Layers to turn off. */
@@ -132,6 +136,14 @@ export type PoolOptions = {
   /** Bounds only the filling. */
   signal: AbortSignal;
 }>;
+
+/** Shows the host's directory `source` at the absolute path `target`. */
+export interface Mount {
+  source: string;
+  target: string;
+  /** Read-only, or shared with the host. By default changes stay in the sandbox, until `apply` writes them. */
+  mode?: "ro" | "rw" | undefined;
+}
 
 /** The guests' variable `name` holds a placeholder, which becomes `value` in their requests to `hosts`. */
 export interface Secret {

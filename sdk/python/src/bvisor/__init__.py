@@ -20,6 +20,7 @@ from ._errors import (
     ServerError,
     SessionEndedError,
 )
+from ._mount import Mount
 from ._overrides import ForkOptions
 from ._pool import AsyncPool, Pool
 from ._process import AsyncProcess, Process
@@ -88,6 +89,7 @@ __all__ = [
     "HTTPResponse",
     "Interpreter",
     "Metric",
+    "Mount",
     "Pool",
     "Process",
     "ProgramNotFoundError",

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Final, Literal, TypeAlias
 
 from . import _arguments as check
-from . import _chaos, _secret
+from . import _chaos, _mount, _secret
 from ._arguments import Path
+from ._mount import Mount
 from ._records import ConnectRequest, ExecRequest, HTTPRequest, HTTPResponse, Syscall
 from ._secret import Secret
 
@@ -59,6 +60,10 @@ class SandboxConfig:
     """Host paths in which guests' changes are real."""
     strict: bool = False
     """Hide everything but the system directories, dir, expose and share."""
+    mounts: Sequence[Mount | str] = ()
+    """Host directories to show at other paths, such as "~/project:/workspace" or "data:/data:ro"."""
+    root: Path | None = None
+    """A host directory for guests to have as /. They then see nothing else of the host but mounts."""
     user: str | int | None = None
     """Who guests run as: a name, a uid or "uid:gid". Only root can choose."""
     engine: Literal["portable", "kernel", "auto"] | None = None
@@ -125,14 +130,17 @@ class SandboxConfig:
         for name in ("allow_http", "deny_http"):
             object.__setattr__(self, name, tuple(check.texts(name, getattr(self, name))))
         object.__setattr__(self, "secrets", _secret.checked(self.secrets))
+        object.__setattr__(self, "mounts", _mount.checked(self.mounts))
         _settings(self)
 
 
 def encode(config: SandboxConfig) -> dict[str, Any]:
     """Return the protocol's config, by this process's present directory and environment."""
     wire = _settings(config)
-    for name in ("dir", "store_dir", "export_on_expiry"):
-        if name == "dir" or wire[name]:
+    wire["mounts"] = _mount.encode(config.mounts)
+    for name in ("dir", "root", "store_dir", "export_on_expiry"):
+        # Under another root, dir has nothing to do with this process's.
+        if config.root is None if name == "dir" else wire[name]:
             path = os.path.expanduser(wire[name])
             wire[name] = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
     wire["base_env"] = [f"{name}={value}" for name, value in os.environ.items() if name]
@@ -172,6 +180,7 @@ def _settings(c: SandboxConfig) -> dict[str, Any]:
         "expose": c.expose,
         "share": c.share,
         "strict": check.flag("strict", c.strict),
+        "root": "" if c.root is None else _root(c.root),
         "user": "" if c.user is None else check.text("user", str(c.user) if type(c.user) is int else c.user),
         "engine": "" if c.engine is None else check.text("engine", c.engine),
         "without": c.without,
@@ -199,6 +208,12 @@ def _settings(c: SandboxConfig) -> dict[str, Any]:
         "metrics": check.flag("metrics", c.metrics),
         "chaos": _chaos.encode(c.chaos),
     }
+
+
+def _root(root: object) -> str:
+    if not (text := check.text("root", root)):
+        raise ValueError("root is empty; name a directory, or use None for the host's own")
+    return text
 
 
 def _limit(name: str, value: object, unit: int) -> int:
