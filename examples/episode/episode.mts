@@ -7,14 +7,14 @@ import { Sandbox } from "bvisor";
 
 async function attempt(sb: Sandbox, patch: string, test: string): Promise<boolean> {
   await sb.writeFile("/tmp/attempt.patch", await readFile(patch));
-  return (await sb.run(`git apply /tmp/attempt.patch || exit\n${test}`)).exitCode === 0;
+  return (await sb.runCmd(`git apply /tmp/attempt.patch || exit\n${test}`)).exitCode === 0;
 }
 
 const [repository, setUp, test, ...patches] = process.argv.slice(2);
 if (!repository || !setUp || !test || patches.length === 0) throw new Error("usage: episode.mts REPOSITORY SETUP TEST PATCH...");
 
 await using base = new Sandbox({ mounts: [{ source: repository, target: "/workspace" }], dir: "/workspace", timeoutMs: 600_000 });
-await base.run(setUp, { check: true });
+await base.runCmd(setUp, { check: true });
 
 const attempts = await Promise.all(patches.map(async (patch) => ({ patch, fork: await base.fork() })));
 try {

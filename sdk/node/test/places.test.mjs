@@ -14,7 +14,7 @@ test("mounts and a root start at the present directory", async (t) => {
   const mounts = [`${dir}/project:/workspace`, { source: `${dir}/out`, target: "/out", mode: "rw" }, `${dir}/out:/seen:ro`];
   const sb = new Sandbox({ root: `${dir}/root`, mounts });
   t.after(() => sb.close());
-  const { stdout, stderr } = await sb.run("pwd; echo a >a; echo b >/out/b; cat /seen/b; test -e /usr || echo c >/seen/c");
+  const { stdout, stderr } = await sb.runCmd("pwd; echo a >a; echo b >/out/b; cat /seen/b; test -e /usr || echo c >/seen/c");
   assert.equal(stdout, "/workspace\nb\n");
   assert.match(stderr, /Read-only/);
   assert.deepEqual([fs.readdirSync(`${dir}/project`), fs.readdirSync(`${dir}/out`)], [[], ["b"]]);
@@ -26,7 +26,7 @@ test("bad mounts are refused", async (t) => {
   for (const mounts of [".:/w", [{ source: "." }], [{ source: ".", target: "/w", readOnly: true }]]) {
     assert.throws(() => new Sandbox({ mounts }), TypeError);
   }
-  await assert.rejects(open(t, { mounts: [".:/w:readonly"] }).run("true"), /SRC:DST/);
+  await assert.rejects(open(t, { mounts: [".:/w:readonly"] }).runCmd("true"), /SRC:DST/);
 });
 
 test("the episode", (t) => {

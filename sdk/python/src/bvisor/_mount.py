@@ -40,11 +40,17 @@ def checked(mounts: object) -> tuple[Mount | str, ...]:
 def encode(mounts: object) -> list[dict[str, str] | str]:
     """Return the protocol's mounts, by this process's present directory."""
     return [
-        _absolute(m) if isinstance(m, str) else {"source": _absolute(m.source), "target": str(m.target), "mode": m.mode or ""}
+        _absolute(m)
+        if isinstance(m, str)
+        else {"source": _absolute(m.source), "target": str(m.target), "mode": m.mode or ""}
         for m in checked(mounts)
     ]
 
 
 def _absolute(start: Path) -> str:
     text = str(start)
-    return text if text == "" or text.startswith(("/", "~/", "~:", ":")) or text == "~" else os.path.join(os.getcwd(), text)
+    return (
+        text
+        if text == "" or text.startswith(("/", "~/", "~:", ":")) or text == "~"
+        else os.path.join(os.getcwd(), text)
+    )
