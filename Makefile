@@ -44,9 +44,11 @@ endif
 test-changes:
 	BVISOR_TEST_SETTINGS=root,user,container $(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./e2e/changes
 
-# Real clients with a secret. A setting has another home, in which rustup would find no cargo.
+# Real clients with a secret. rustup's cargo is copied, since a setting's user may be unable to reach this one's home.
 test-clients:
-	PATH="$$(rustc --print sysroot 2>/dev/null)/bin:$$PATH" BVISOR_HEAVY=1 BVISOR_TEST_SETTINGS=$${BVISOR_TEST_SETTINGS:-root,user,container} \
+	tools=$$(mktemp -d -p $${BVISOR_TEST_DIR:-/var/tmp}) && trap 'rm -r $$tools' EXIT && chmod 755 $$tools && \
+	if cargo=$$(rustup which cargo 2>/dev/null); then cp "$$cargo" $$tools; fi && \
+	PATH="$$tools:$$PATH" BVISOR_HEAVY=1 BVISOR_TEST_SETTINGS=$${BVISOR_TEST_SETTINGS:-root,user,container} \
 		$(GO) test -count=1 -timeout 20m -v -run 'QuickClients|SlowClients' $(TESTFLAGS) ./e2e/network
 
 test-security:

@@ -141,7 +141,7 @@ class Get {
 }
 END
 java Get.java 2>&1 | grep -v '^Picked up'`, "authorized"},
-		{"cargo", "cargo", `cargo -q init --vcs none app && cd app && echo 'tiny = { version = "1", registry = "team" }' >>Cargo.toml
+		{"cargo", "cargo", `cargo -q init --vcs none --edition 2021 app && cd app && echo 'tiny = { version = "1", registry = "team" }' >>Cargo.toml
 export CARGO_REGISTRIES_TEAM_INDEX=sparse+$API/cargo/ CARGO_REGISTRIES_TEAM_TOKEN=$KEY CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS=cargo:token
 cargo -q generate-lockfile && grep -c 1.2.3 Cargo.lock`, "1"},
 	})
