@@ -48,7 +48,7 @@ test-changes:
 test-clients:
 	tools=$$(mktemp -d -p $${BVISOR_TEST_DIR:-/var/tmp}) && trap 'rm -r $$tools' EXIT && chmod 755 $$tools && \
 	if cargo=$$(rustup which cargo 2>/dev/null); then cp "$$cargo" $$tools; fi && \
-	PATH="$$tools:$$PATH" BVISOR_HEAVY=1 BVISOR_TEST_SETTINGS=$${BVISOR_TEST_SETTINGS:-root,user,container} \
+	PATH="$$tools:$$PATH" BVISOR_HEAVY=1 BVISOR_TEST_ENGINES=$${BVISOR_TEST_ENGINES:-portable,kernel} BVISOR_TEST_SETTINGS=$${BVISOR_TEST_SETTINGS:-root,user,container} \
 		$(GO) test -count=1 -timeout 20m -v -run 'QuickClients|SlowClients' $(TESTFLAGS) ./e2e/network
 
 test-security:

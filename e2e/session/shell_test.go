@@ -148,6 +148,7 @@ func TestErrexitEndsOnlyTheScript(t *testing.T) {
 	sh.expect("set -e; f() { sh -c 'exit 4'; echo c; }; f; echo d", "4||")
 	sh.expect("set -e; false && true", "1||")
 	sh.expect("set -e; false || echo e; x=$(false; echo f); (false; echo g) | cat; echo h", "1|e\n|")
+	sh.expect("(set -eu; echo $unset; echo i) 2>/dev/null", "1||")
 	sh.expect("false; echo $kept", "0|yes\n|")
 }
 
