@@ -10,9 +10,13 @@ import (
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// noLeakCheck turns off the check that AddressSanitizer makes at exit, which needs ptrace and so would fail every program.
+// It reads the option from two variables, so a guest can set either for its own ends.
+const noLeakCheck = "detect_leaks=0"
+
 // baseEnvironment returns what every command of a sandbox starts with.
 func baseEnvironment(c *Config, id identity, toolchain []string) ([]string, error) {
-	env := []string{"PATH=" + defaultPath}
+	env := []string{"PATH=" + defaultPath, "ASAN_OPTIONS=" + noLeakCheck, "LSAN_OPTIONS=" + noLeakCheck}
 	if home := c.home(); home != "" {
 		env = append(env, "HOME="+home)
 	}

@@ -37,6 +37,9 @@ type Result struct {
 
 	// Denials lists the first 64 different things that the sandbox refused the command.
 	Denials []Denial
+	// StaleFiles lists the first 64 files whose old content one of the command's processes may have gone on reading after
+	// they were written. It is empty unless the sandbox could not bring a mapping or a descriptor up to date.
+	StaleFiles []string
 	// Calls counts the syscalls that reached the supervisor, by name.
 	Calls map[string]int
 }

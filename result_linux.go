@@ -12,6 +12,7 @@ var ErrNotFound = actors.ErrNotFound
 
 func newResult(o actors.Outcome) *Result {
 	r := &Result{Limit: o.Limit, Duration: o.Duration, CPUTime: o.CPUTime, PeakMemory: o.PeakMemory, Calls: o.Calls}
+	r.StaleFiles = o.StaleFiles
 	for _, d := range o.Denials {
 		r.Denials = append(r.Denials, Denial(d))
 	}

@@ -28,6 +28,9 @@ var (
 // maxDenials is how many different refusals a command's outcome lists.
 const maxDenials = 64
 
+// maxStaleFiles is how many stale files it lists.
+const maxStaleFiles = 64
+
 // Denial is something that the sandbox refused.
 type Denial struct {
 	Kind, Target, Rule string
@@ -45,6 +48,8 @@ type Outcome struct {
 	PeakMemory        int64
 	Denials           []Denial
 	Calls             map[string]int
+	// StaleFiles are those whose old content a process may have read after they had been written.
+	StaleFiles []string
 }
 
 // Command is the actor of one command, and owns its outcome. It lasts as long as any process that the command started.
@@ -78,6 +83,11 @@ func (c *Command) receive(message any) {
 		c.calls.add(m.Number, c.sandbox.metrics)
 	case denied:
 		c.denied(m)
+	case staleFile:
+		if known := c.outcome.StaleFiles; len(known) < maxStaleFiles && !slices.Contains(known, m.path) {
+			c.outcome.StaleFiles = append(slices.Clip(known), m.path) // outcomes that have been given out share the old array
+			c.sandbox.log.Warn().Str("actor", c.id).Str("path", m.path).Msg("a process has a file's old content")
+		}
 	case spawned:
 		c.spawned(m.Birth)
 	case spawnFailed:

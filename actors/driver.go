@@ -96,6 +96,10 @@ func (d *driver) readCall() {
 	if !d.env.Listener.Receive(n) {
 		return
 	}
+	if d.vfs.errands.Expects(n) {
+		d.vfs.tell(n)
+		return
+	}
 	if d.env.Threads.Thread(int(n.Tid)) == nil {
 		d.readEvents() // it may have been born since the poll
 	}

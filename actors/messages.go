@@ -115,4 +115,5 @@ type (
 	planExec     struct{ image threads.Image }
 	setCoreLimit struct{ limit unix.Rlimit }
 	denied       struct{ kind, target, rule string }
+	staleFile    struct{ path string }
 )

@@ -32,6 +32,9 @@ func (r *reader) receive(message any) {
 func (r *reader) route(e *wire.Event) {
 	s, tid := r.sandbox, int(e.Tid)
 	subject, caller := s.threads[tid], s.threads[int(e.Caller)]
+	if !s.vfs.errands.Idle() {
+		s.vfs.tell(e)
+	}
 	switch e.Kind {
 	case wire.Spawned:
 		if c := s.commands[e.Command]; e.Errno != 0 {

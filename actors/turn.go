@@ -27,7 +27,7 @@ func (c *Command) BeginTurn() error {
 		c.ask(func() {
 			c.turn++
 			c.calls.report(s.metrics)
-			c.outcome.Denials, c.calls = nil, callCounts{}
+			c.outcome.Denials, c.outcome.StaleFiles, c.calls = nil, nil, callCounts{}
 			s.limits.ask(func() { s.limits.monitor.ResetUsage(c.serial) })
 		})
 	})

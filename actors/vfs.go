@@ -7,8 +7,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/errand"
+	"github.com/bvisor/bvisor/internal/follow"
+	"github.com/bvisor/bvisor/internal/init/wire"
 	"github.com/bvisor/bvisor/internal/sys"
+	"github.com/bvisor/bvisor/notif"
 	"github.com/bvisor/bvisor/syscalls"
+	"github.com/bvisor/bvisor/threads"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/kernel"
 	"github.com/bvisor/bvisor/vfs/locks"
@@ -27,6 +32,10 @@ type vfsActor struct {
 	mounts *kernel.Engine
 	locks  *locks.Set
 	store  *int // the descriptor from init, until the portable engine has it
+
+	// These are nil under the kernel engine.
+	errands  *errand.Runner
+	follower *follow.Follower
 }
 
 // adopt takes over the descriptor of the store that init has made.
@@ -36,6 +45,8 @@ func (v *vfsActor) adopt(store int) { v.store = &store }
 func (v *vfsActor) start(options vfs.Options) error {
 	options.StoreFD, v.store = *v.store, nil
 	options.Post = func(work func()) { v.sandbox.post(&v.node, work) }
+	v.startErrands(options.Post)
+	options.Follow = v.follower.Start
 	engine, err := portable.New(options)
 	if err != nil {
 		return err
@@ -44,13 +55,28 @@ func (v *vfsActor) start(options vfs.Options) error {
 	return nil
 }
 
+func (v *vfsActor) startErrands(post func(func())) {
+	s := v.sandbox
+	v.errands = errand.NewRunner(s.request, s.env.Listener, s.env.Threads)
+	v.follower = &follow.Follower{
+		Threads: s.env.Threads, Errands: v.errands, Tables: maps.Keys(s.tables), Links: &s.fdLinks, Descriptors: &s.descriptors, Post: post,
+		Stale: func(p *threads.Process, path string) { s.commands[p.Command].tell(staleFile{path}) },
+	}
+}
+
 func (v *vfsActor) receive(message any) {
 	switch m := message.(type) {
 	case *syscalls.Call:
 		v.handle(m)
+	case *wire.Event:
+		v.errands.Handle(m)
+	case *notif.Notification:
+		v.errands.Answer(m)
 	case commandEnded:
 		if v.mounts != nil {
 			v.mounts.AfterCommand()
+		} else if v.sandbox.env.Threads.Count() == 0 {
+			v.calls.GuestsGone()
 		}
 	case tableEnded:
 		v.locks.TableEnded(m.table)
@@ -64,7 +90,7 @@ func (v *vfsActor) handle(call *syscalls.Call) {
 	}
 	op := v.calls.Begin(call.Caller())
 	defer op.End() // after the answer, so that the guest does not wait for it
-	v.answer(call, syscalls.FileCall{Call: call, FS: op, Locks: v.locks}.Handle())
+	v.answer(call, syscalls.FileCall{Call: call, FS: op, Locks: v.locks, Errands: v.errands}.Handle())
 }
 
 func (v *vfsActor) answer(call *syscalls.Call, verdict syscalls.Verdict) {
@@ -97,6 +123,8 @@ func (v *vfsActor) reset() error {
 
 // close runs once the guests are dead, or when the start has failed at any point.
 func (v *vfsActor) close() {
+	v.errands.Close()
+	v.follower.Close()
 	if v.engine != nil {
 		v.engine.Close()
 	}

@@ -105,16 +105,14 @@ func ioctl(c FileCall) Verdict {
 	case errno != 0:
 		return Errno(errno)
 	case request == unix.TIOCINQ:
-		if instance := c.FS.Watcher().Instance(d.File.Real()); instance != nil {
-			instance.CatchUp()
-		}
+		c.FS.Watcher().CatchUp(d.File.Real())
 		return proceeds()
 	case request == unix.TIOCGPTPEER:
 		opened, err := c.FS.OpenPeer(c.int(0), c.int(2))
 		if err != nil {
 			return outcome(err)
 		}
-		return givesFile(opened, c.int(2)&unix.O_CLOEXEC != 0)
+		return c.givesOpened(opened, c.int(2))
 	}
 	return otherIoctl(c.Call, d.Node.Kind())
 }

@@ -54,7 +54,7 @@ func recordLock(c lockCall, errno unix.Errno) Verdict {
 	switch {
 	case errno != 0:
 		return Errno(errno)
-	case want.Type != unix.F_RDLCK && want.Type != unix.F_WRLCK && (want.Type != unix.F_UNLCK || asks),
+	case want.Type != unix.F_RDLCK && want.Type != unix.F_WRLCK && (want.Type != unix.F_UNLCK || command == unix.F_GETLK),
 		want.Style == locks.Description && request.Pid != 0:
 		return Errno(unix.EINVAL)
 	case asks:
@@ -97,8 +97,11 @@ func (c lockCall) lockRange(request *unix.Flock_t) (start, end int64, errno unix
 }
 
 func (c lockCall) reportConflict(want locks.Lock, reply unix.Flock_t) Verdict {
-	reply.Type = unix.F_UNLCK
-	if holder, found := c.Locks.Conflict(c.key, want); found {
+	find := c.Locks.Conflict
+	if reply.Type = unix.F_UNLCK; want.Type == unix.F_UNLCK {
+		find = c.Locks.Own
+	}
+	if holder, found := find(c.key, want); found {
 		reply = unix.Flock_t{Type: holder.Type, Start: holder.Start, Pid: int32(holder.Pid)}
 		if holder.End != locks.EndOfFile {
 			reply.Len = holder.End - holder.Start + 1

@@ -109,7 +109,7 @@ func (c FileCall) open(p portable.Path, flags int, mode uint32) Verdict {
 	if flags&(unix.O_ACCMODE|unix.O_TRUNC) != unix.O_RDONLY {
 		c.followCopyUp(opened.File.Node())
 	}
-	return givesFile(opened, closeOnExec)
+	return c.givesOpened(opened, flags)
 }
 
 // lacksDescriptor reports whether an open would create or truncate something, and then fail for

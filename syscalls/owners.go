@@ -3,6 +3,7 @@ package syscalls
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/errand"
 	"github.com/bvisor/bvisor/internal/fdbudget"
 	"github.com/bvisor/bvisor/internal/limits"
 	"github.com/bvisor/bvisor/internal/network"
@@ -51,8 +52,9 @@ type ProcessCall struct {
 type FileCall struct {
 	*Call
 	// FS is valid until the handler returns, so a Wait must not use it.
-	FS    *portable.Op
-	Locks *locks.Set
+	FS      *portable.Op
+	Locks   *locks.Set
+	Errands *errand.Runner
 }
 
 // MountCall is the same under the kernel engine.

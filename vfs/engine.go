@@ -62,6 +62,8 @@ type Options struct {
 	From Snapshot
 	// Post runs a function as the engine's owner. It may be called from any goroutine.
 	Post func(func())
+	// Follow, if set, takes over the move of guests from a file that has been copied.
+	Follow func(*Move)
 }
 
 // Snapshot is an engine's changes at one moment. At most one engine can start from it, and it must be closed.

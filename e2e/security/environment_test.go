@@ -15,7 +15,7 @@ func TestToolchainVariables(t *testing.T) {
 		"HOME=" + tools, "JAVA_HOME=" + tools + "/jdk", "RUSTUP_HOME=" + tools + "/hidden", "GOPATH=" + tools + "/later",
 		"PYTHONPATH=" + tools + "/hidden:" + dir, "CC=cc", secret, "GOPROXY=https://example.com/decoy", "OTHER=decoy",
 	}
-	const names = `echo $(env | cut -d= -f1 | grep -vxE 'PATH|HOME|PWD|SHLVL|_|LC_ALL|USER|LOGNAME' | sort)`
+	const names = `echo $(env | cut -d= -f1 | grep -vxE '[AL]SAN_OPTIONS|PATH|HOME|PWD|SHLVL|_|LC_ALL|USER|LOGNAME' | sort)`
 	expect := func(cfg bvisor.Config, want string, warnings int) *bvisor.Sandbox {
 		t.Helper()
 		cfg.Dir, cfg.Environ, cfg.Hide = dir, caller, []string{tools + "/hidden"}

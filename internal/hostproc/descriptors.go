@@ -1,6 +1,8 @@
 package hostproc
 
 import (
+	"bytes"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -88,4 +90,11 @@ func (i FDInfo) EpollInodes() (inodes []uint64) {
 		}
 	}
 	return inodes
+}
+
+// InotifyWatch returns the first watch of an inotify descriptor, and the inode number of what it is on.
+func (i FDInfo) InotifyWatch() (wd int32, ino uint64, found bool) {
+	_, line, _ := bytes.Cut(i.Record, []byte("inotify wd:"))
+	_, err := fmt.Fscanf(bytes.NewReader(line), "%x ino:%x", &wd, &ino)
+	return wd, ino, err == nil
 }

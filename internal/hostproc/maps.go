@@ -24,6 +24,25 @@ func (m *Mapping) WritesToFile() bool {
 	return strings.HasSuffix(m.Permissions, "s") && strings.Contains(m.Permissions, "w")
 }
 
+// Extent returns the mapping's address, its length, and where in its file it starts.
+func (m *Mapping) Extent() (start, length, offset uint64) {
+	from, to, _ := strings.Cut(m.Range, "-")
+	start, _ = strconv.ParseUint(from, 16, 64)
+	end, _ := strconv.ParseUint(to, 16, 64)
+	offset, _ = strconv.ParseUint(m.Offset, 16, 64)
+	return start, end - start, offset
+}
+
+// Protection returns the mapping's PROT bits.
+func (m *Mapping) Protection() (bits int) {
+	for letter, bit := range map[string]int{"r": unix.PROT_READ, "w": unix.PROT_WRITE, "x": unix.PROT_EXEC} {
+		if strings.Contains(m.Permissions, letter) {
+			bits |= bit
+		}
+	}
+	return bits
+}
+
 // ParseMapping parses a line of maps, or the first line of an entry in smaps, without its newline.
 func ParseMapping(line string) (Mapping, bool) {
 	var words [5]string

@@ -68,6 +68,15 @@ func (t Task) SoftLimit(resource int) (uint64, bool) {
 	return limit, err == nil
 }
 
+// Syscall returns the number of the call in which a thread sleeps, or -1.
+func (t Task) Syscall() int {
+	word, _, _ := strings.Cut(string(read(t.Path("syscall"))), " ")
+	if number, err := strconv.Atoi(word); err == nil {
+		return number
+	}
+	return -1
+}
+
 // Stat holds the fields of a stat file, numbered from 1 as in proc_pid_stat(5). It is empty if the
 // task is gone.
 type Stat []string
@@ -108,3 +117,6 @@ func (s Stat) Int(field int) int {
 
 // Running reports whether the task is on a CPU or waiting for one.
 func (s Stat) Running() bool { return len(s) > StatState && s[StatState] == "R" }
+
+// Uninterruptible reports whether the task sleeps where at most a fatal signal wakes it.
+func (s Stat) Uninterruptible() bool { return len(s) > StatState && s[StatState] == "D" }

@@ -19,10 +19,34 @@ func linkTo(tid, fd int) string { return hostproc.Of(tid).FDPath(fd) }
 // lookup. That descriptor stands for the thread, and not for whatever gets its id next.
 //
 // A sandbox's tables share one, so that guests cannot make the supervisor hold a descriptor for each
-// table. It is only a cache. The zero value is ready for use, and must be closed.
+// table. The zero value is ready for use, and must be closed.
 type Links struct {
 	tid, streak int
 	dir         int // open once streak has reached callsToKeep
+
+	moving map[host.ID]host.ID
+}
+
+// BeginMove has descriptors on one object count as being on another, which is about to take its place in every table.
+func (l *Links) BeginMove(from, to host.ID) {
+	if l.moving == nil {
+		l.moving = map[host.ID]host.ID{}
+	}
+	l.moving[from] = to
+}
+
+// EndMove undoes BeginMove.
+func (l *Links) EndMove(from host.ID) { delete(l.moving, from) }
+
+// identity returns what a descriptor with this status counts as being on.
+func (l *Links) identity(st *host.Stat) host.ID {
+	id := host.IDOf(st)
+	for range len(l.moving) {
+		if to, found := l.moving[id]; found {
+			id = to
+		}
+	}
+	return id
 }
 
 // stat returns the status of what link, made by linkTo for tid, leads to.
@@ -53,5 +77,5 @@ func (l *Links) Close() {
 	if l.streak >= callsToKeep {
 		sys.Close(l.dir)
 	}
-	*l = Links{}
+	l.tid, l.streak = 0, 0
 }

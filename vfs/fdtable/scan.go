@@ -15,7 +15,7 @@ func (t *Table) has(fd int, real host.ID) bool {
 	for i, tid := range t.users {
 		if i == 0 || i == len(t.users)-1 {
 			if st, errno := host.StatAt(unix.AT_FDCWD, linkTo(tid, fd), 0); errno == 0 {
-				return host.IDOf(st) == real
+				return t.links.identity(st) == real
 			}
 		}
 	}
@@ -27,7 +27,7 @@ func (t *Table) has(fd int, real host.ID) bool {
 func (t *Table) lacks(fd int, real host.ID) bool {
 	for _, tid := range t.users {
 		if st, errno := host.StatAt(unix.AT_FDCWD, linkTo(tid, fd), 0); errno == 0 {
-			return host.IDOf(st) != real
+			return t.links.identity(st) != real
 		}
 	}
 	return true

@@ -111,6 +111,8 @@ type Entry struct {
 	FD   int
 	Link string     // the descriptor's path in the host's /proc
 	Stat *host.Stat // of what it is open on
+	// Real is the identity of that or, while descriptors are being moved from it, of what takes its place.
+	Real host.ID
 	// File is the table's record for that number, or nil. It may be of a file that has been closed since.
 	File File
 }
@@ -125,7 +127,7 @@ func (t *Table) Identify(tid, fd int) (Entry, unix.Errno) {
 	if errno != 0 {
 		return Entry{}, unix.EBADF
 	}
-	return Entry{fd, link, st, t.at(fd)}, 0
+	return Entry{fd, link, st, t.links.identity(st), t.at(fd)}, 0
 }
 
 // Record is a file, and a number under which a table has it.

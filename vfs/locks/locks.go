@@ -6,6 +6,7 @@
 package locks
 
 import (
+	"cmp"
 	"iter"
 	"math"
 	"slices"
@@ -133,6 +134,16 @@ func (s *Set) Conflict(key host.ID, want Lock) (Lock, bool) {
 	}
 }
 
+// Own returns the first lock that want's owner has in its range.
+func (s *Set) Own(key host.ID, want Lock) (Lock, bool) {
+	for _, l := range s.held[key] {
+		if l.sameOwner(&want) && l.Start <= want.End && want.Start <= l.End {
+			return l, true
+		}
+	}
+	return Lock{}, false
+}
+
 // releaseAll removes a lock, and its owner's others on that file.
 func (s *Set) releaseAll(key host.ID, lock Lock) {
 	s.replace(key, slices.DeleteFunc(slices.Clone(s.held[key]), func(l Lock) bool { return l.sameOwner(&lock) }))
@@ -190,28 +201,39 @@ func (s *Set) wait(want, holder *Lock, willWait bool) unix.Errno {
 func (s *Set) StopWaiting(table *fdtable.Ref) { delete(s.waiting, table) }
 
 // merge cuts want's range out of its owner's locks, and adds it, joined to its neighbours of the same type.
-func merge(old []Lock, want Lock) (locks []Lock) {
+//
+// It keeps Linux's order, which decides the lock that F_GETLK reports: owners in the order in which they came, and
+// each one's locks by their start.
+func merge(old []Lock, want Lock) []Lock {
+	var others, own []Lock
+	place := slices.IndexFunc(old, func(l Lock) bool { return l.sameOwner(&want) })
+	if place < 0 {
+		place = len(old)
+	}
 	for _, l := range old {
 		switch {
-		case !l.sameOwner(&want) || l.End < want.Start-1 || l.Start-1 > want.End:
-			locks = append(locks, l)
+		case !l.sameOwner(&want):
+			others = append(others, l)
+		case l.End < want.Start-1 || l.Start-1 > want.End:
+			own = append(own, l)
 		case l.Type == want.Type:
 			want.Start, want.End = min(want.Start, l.Start), max(want.End, l.End)
 		default:
 			if below := l; l.Start < want.Start {
 				below.End = min(l.End, want.Start-1)
-				locks = append(locks, below)
+				own = append(own, below)
 			}
 			if l.End > want.End {
 				l.Start = max(l.Start, want.End+1)
-				locks = append(locks, l)
+				own = append(own, l)
 			}
 		}
 	}
 	if want.Type != unix.F_UNLCK {
-		locks = append(locks, want)
+		at, _ := slices.BinarySearchFunc(own, want.Start, func(l Lock, start int64) int { return cmp.Compare(l.Start, start) })
+		own = slices.Insert(own, at, want)
 	}
-	return locks
+	return slices.Insert(others, place, own...)
 }
 
 // sweep drops the locks of closed files, and reports whether that made room.

@@ -37,6 +37,7 @@ func (w cowWriter) create(at place, mode uint32, target string) (Node, unix.Errn
 	in := tree.NewInode(entry.Dir, mode, w.op.cred)
 	tree.SetTarget(in, target)
 	tree.Attach(entry, in)
+	in.Ctime = in.Btime
 	tree.Events.Entry(entry.Event(), in, unix.IN_CREATE)
 	return inodeNode(in), 0
 }
@@ -56,6 +57,7 @@ func (w cowWriter) createFile(at place, flags int, mode uint32) (Opened, unix.Er
 	}
 	in := tree.NewInode(entry.Dir, unix.S_IFREG|mode, w.op.cred)
 	tree.Attach(entry, in)
+	in.Btime, in.Ctime = b.Born, b.Born
 	tree.Events.Entry(entry.Event(), in, unix.IN_CREATE)
 	tree.Events.Changed(in, unix.IN_OPEN)
 	tree.SetBlob(in, b)
@@ -79,7 +81,7 @@ func (w cowWriter) createUnnamed(dir Node, flags int, mode uint32) (Opened, unix
 		return Opened{}, errno
 	}
 	in := tree.NewInode(dir.in, unix.S_IFREG|mode, w.op.cred)
-	in.Last = overlay.Link{Dir: dir.in, Name: "#" + b.Name}
+	in.Btime, in.Ctime, in.Last = b.Born, b.Born, overlay.Link{Dir: dir.in, Name: "#" + b.Name}
 	if tree.SetBlob(in, b); flags&unix.O_EXCL == 0 {
 		tree.KeepLinkable(in, fd)
 	} else {

@@ -131,3 +131,9 @@ func (t *terminals) close() {
 		sys.Close(peer)
 	}
 }
+
+// IsTerminal reports whether the file is the slave of a pty, and was not opened as /dev/tty.
+func (f *File) IsTerminal() bool {
+	in := f.node.in
+	return in != nil && in.Device != nil && in.Device.Major == ptyDevices && !f.PathOnly()
+}

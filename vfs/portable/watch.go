@@ -22,7 +22,7 @@ func (op *Op) AddWatch(instance *inotify.Instance, n Node, mask uint32) (int32, 
 	if errno != 0 {
 		return 0, errno
 	}
-	return instance.AddWatch(host.IDOf(&st), mask, op.watchableOnHost(n))
+	return instance.AddWatch(host.IDOf(&st), n.IsDir(), mask, op.watchableOnHost(n))
 }
 
 // watchableOnHost returns the host object whose events are n's too, or nil.
@@ -44,3 +44,6 @@ func (op *Op) watchableOnHost(n Node) *inotify.HostObject {
 		return n.passesToHost(name) && fs.view.Check(host.Join(n.hostPath(), name)).Visible
 	}}
 }
+
+// GuestsGone releases what only a guest's descriptor can have been keeping.
+func (fs *FS) GuestsGone() { fs.overlay.Events.Sweep(func(func(inotify.Descriptor)) {}, true) }

@@ -45,6 +45,12 @@ func (r *registers) repeatCall() {
 	r.Rax = r.Orig_rax
 }
 
+// jumpToCall has the task make a call next, by the instruction at an address.
+func (r *registers) jumpToCall(at uint64, nr int) { r.Rip, r.Rax = at, uint64(nr) }
+
+// inProgress returns what storeAs needs to put back the registers of a task that has stopped outside a call.
+func (r *registers) inProgress() int { return r.number() }
+
 func (r *registers) cloneFlags() uint64 {
 	switch r.number() {
 	case syscall.SYS_FORK:

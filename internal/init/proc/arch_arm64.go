@@ -45,3 +45,10 @@ func (r *registers) cloneFlags() uint64   { return uint64(uint32(r.Regs[0])) }
 
 // repeatCall changes registers saved at a call's entry so that the call is made again.
 func (r *registers) repeatCall() { r.Pc -= callSize }
+
+// jumpToCall has the task make a call next, by the instruction at an address.
+func (r *registers) jumpToCall(at uint64, nr int) { r.Pc, r.Regs[8] = at, uint64(nr) }
+
+// inProgress returns what storeAs needs to put back the registers of a task that has stopped outside a call.
+// Here the kernel has already rewound one that was interrupted.
+func (r *registers) inProgress() int { return -1 }

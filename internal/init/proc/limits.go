@@ -53,12 +53,14 @@ func (t *tracer) release() {
 	}
 }
 
-// proceed resumes a task from a stop that has no signal, unless the sandbox is paused.
+// proceed resumes a task from a stop that has no signal, unless the sandbox is paused or the task detained.
 func (t *tracer) proceed(task *task) {
 	l := &t.limiter
 	switch {
 	case l.paused() && task.tid != t.launcher.pid:
 		l.held[task] = true
+	case task.detention.wanted:
+		t.halt(task)
 	case task.throttled && task.interruptedIn == 0:
 		// It may have gone to sleep just before the stop, which must not show as EINTR.
 		task.throttled = false

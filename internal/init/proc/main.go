@@ -120,6 +120,12 @@ func (t *tracer) serve(request wire.Request) {
 		t.killCommand(r.Command)
 	case *wire.Interrupt:
 		t.interrupt(r)
+	case *wire.Detain:
+		t.detain(r.Pid)
+	case *wire.Perform:
+		t.perform(r)
+	case *wire.Release:
+		t.endDetention(r.Pid)
 	case *wire.JoinCgroups:
 		t.limiter.cgroups = r.Cgroups
 	case *wire.Throttle:

@@ -25,6 +25,7 @@ type task struct {
 	restart       restartState
 	throttled     bool // a pause has asked it to stop
 	longSlice     bool // from a Deprioritise, or inherited
+	detention     detention
 }
 
 func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusage) {
@@ -42,6 +43,12 @@ func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusag
 		t.endClone(task)
 	}
 	sig := syscall.Signal(status >> 8 & 0xff)
+	if task.reaped || cause == syscall.PTRACE_EVENT_EXEC {
+		t.unhalt(task)
+	} else if task.detention.call != nil {
+		t.advance(task, cause, sig)
+		return
+	}
 	t.noteStop(task, cause == ptraceEventStop && sig != syscall.SIGTRAP)
 	switch {
 	case task.reaped:
@@ -74,7 +81,12 @@ func (t *tracer) noteStop(task *task, stopped bool) {
 }
 
 // resume lets the task run. It fails only if the task has been killed, which is reported next.
-func (k *task) resume(sig syscall.Signal) { _ = ptrace(syscall.PTRACE_CONT, k.tid, uintptr(sig)) }
+func (k *task) resume(sig syscall.Signal) {
+	if k.detention.wanted { // each stop cancels the request for one
+		_ = ptrace(ptraceInterrupt, k.tid, 0)
+	}
+	_ = ptrace(syscall.PTRACE_CONT, k.tid, uintptr(sig))
+}
 
 // kill kills the process that the task leads. Killing its threads would add nothing, and an exec frees
 // a thread's id before init hears of it.
@@ -164,6 +176,7 @@ func (t *tracer) forked(parent *task) {
 	child := &task{tid: tid, thread: flags&syscall.CLONE_THREAD != 0, command: parent.command, space: parent.space}
 	child.pid, child.longSlice = tid, parent.longSlice
 	if c := child.command; child.thread {
+		child.detention.wanted = parent.detention.wanted
 		if child.pid = parent.pid; child.pid == c.pid && t.running[c] {
 			c.threads[tid] = true
 		}

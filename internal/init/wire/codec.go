@@ -19,6 +19,9 @@ const (
 	kindExpire
 	kindSampled
 	kindMakeRoot
+	kindDetain
+	kindPerform
+	kindRelease
 )
 
 // Encode returns the frame for a request.
@@ -67,6 +70,12 @@ func Decode(buf []byte) (r Request, size int) {
 		r = new(Sampled)
 	case kindMakeRoot:
 		r = new(MakeRoot)
+	case kindDetain:
+		r = new(Detain)
+	case kindPerform:
+		r = new(Perform)
+	case kindRelease:
+		r = new(Release)
 	}
 	c.buf = buf[headerSize+1 : size]
 	r.visitFields(&c)

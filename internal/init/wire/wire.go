@@ -60,6 +60,12 @@ const (
 	// Overdue: init has killed Command at its timeout or, if Expired is set, at the end of the
 	// sandbox's lifetime. It comes before the exits that this causes.
 	Overdue
+	// Detained acknowledges a Detain for the process Tid. Its threads will halt with higher tickets than Ticket.
+	Detained
+	// Halted: the detained thread Tid has stopped, and can Perform calls under Ticket.
+	Halted
+	// Performed: the call of the Perform with Tid and Ticket gave Result. It is -ESRCH if the thread has gone.
+	Performed
 )
 
 // Event is one fixed-size report from init. Each kind says which fields it uses.
@@ -82,6 +88,7 @@ type Event struct {
 	CPUTime    int64 // in nanoseconds
 	Elapsed    int64 // in nanoseconds
 	PeakRSS    int64 // in bytes
+	Result     int64
 }
 
 // EventSize is the length of an Event on the wire.

@@ -25,7 +25,7 @@ func (w *Watcher) emit(target host.ID, mask, cookie uint32, name string) {
 	for _, wt := range w.byTarget[target] {
 		wanted := wt.mask&mask&unix.IN_ALL_EVENTS != 0
 		if wanted {
-			wt.owner.send(encodeEvent(wt.wd, mask, cookie, name))
+			wt.owner.send(event{wt, mask, cookie, name})
 		}
 		if wanted && wt.mask&unix.IN_ONESHOT != 0 || mask&unix.IN_DELETE_SELF != 0 {
 			w.end(wt)
@@ -41,11 +41,9 @@ func dirBit(o Object) uint32 {
 }
 
 // Entry reports to the watches on a directory that one of its names has come or gone.
-func (w *Watcher) Entry(at Name, o Object, mask uint32) { w.entry(at, o, mask, 0) }
-
-func (w *Watcher) entry(at Name, o Object, mask, cookie uint32) {
+func (w *Watcher) Entry(at Name, o Object, mask uint32) {
 	w.Drain()
-	w.emit(at.Dir, mask|dirBit(o), cookie, at.Name)
+	w.emit(at.Dir, mask|dirBit(o), 0, at.Name)
 }
 
 // Self reports an event to the watches on the object alone.
@@ -72,9 +70,10 @@ func (w *Watcher) emitAround(o Object, mask uint32) {
 // Moved reports a rename.
 func (w *Watcher) Moved(from, to Name, o Object) {
 	if w.kernel != nil {
-		w.cookie++
-		w.entry(from, o, unix.IN_MOVED_FROM, w.cookie)
-		w.entry(to, o, unix.IN_MOVED_TO, w.cookie)
-		w.Self(o, unix.IN_MOVE_SELF)
+		w.Drain()
+		w.emit(from.Dir, unix.IN_MOVED_FROM|dirBit(o), 0, from.Name)
+		w.emit(to.Dir, unix.IN_MOVED_TO|dirBit(o), 0, to.Name)
+		w.flush()
+		w.emit(o.Identity(), unix.IN_MOVE_SELF, 0, "")
 	}
 }

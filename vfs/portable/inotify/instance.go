@@ -1,37 +1,37 @@
 package inotify
 
 import (
-	"bytes"
-	"encoding/binary"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/vfs/host"
-)
-
-const (
-	maxQueuedEvents = 16384
-	// flushInterval is how often a guest whose socket was full is offered its backlog.
-	flushInterval = 5 * time.Millisecond
 )
 
 // Instance is one inotify descriptor of a guest's.
 //
-// That descriptor is one end of a datagram socket pair, which gives the guest one whole event for each
-// read, and that event's size for FIONREAD. It is shut down for writing, so it can address nothing.
+// That descriptor is a real inotify instance, so reading it is as on Linux. It watches only stand-ins.
 type Instance struct {
 	watcher *Watcher
-	socket  int // the supervisor's end
+	fd      int // the supervisor's copy
 	watches map[int32]*watch
-	lastWD  int32
-	backlog [][]byte
-	last    []byte // the latest event
+	// leaving is the first half of a rename, until it is known whether the instance gets the second too.
+	leaving event
+
+	seenAt Descriptor // where it was last found
+	missed bool       // the last sweep did not find it
+}
+
+// event is what one watch is to be told.
+type event struct {
+	*watch
+	mask, cookie uint32
+	name         string
 }
 
 // AddWatch serves inotify_add_watch. onHost is the host object that shows through the target, or nil.
-func (i *Instance) AddWatch(target host.ID, mask uint32, onHost *HostObject) (int32, unix.Errno) {
+func (i *Instance) AddWatch(target host.ID, isDir bool, mask uint32, onHost *HostObject) (int32, unix.Errno) {
 	w := i.watcher
 	w.Drain()
 	known := slices.IndexFunc(w.byTarget[target], func(wt *watch) bool { return wt.owner == i })
@@ -56,8 +56,13 @@ func (i *Instance) AddWatch(target host.ID, mask uint32, onHost *HostObject) (in
 		wt.mask = mask
 		return wt.wd, 0
 	}
-	i.lastWD++
-	wt := &watch{i, i.lastWD, mask, target}
+	wt := &watch{owner: i, mask: mask, target: target, isDir: isDir}
+	if errno = wt.makeStandIn(); errno != 0 {
+		if len(w.byTarget[target]) == 0 {
+			w.kernel.unwatchHost(target)
+		}
+		return 0, errno
+	}
 	i.watches[wt.wd] = wt
 	w.byTarget[target] = append(w.byTarget[target], wt)
 	w.count++
@@ -75,60 +80,42 @@ func (i *Instance) RemoveWatch(wd int32) unix.Errno {
 	return 0
 }
 
-// CatchUp delivers the events that are on their way, so that FIONREAD counts them.
-func (i *Instance) CatchUp() {
-	i.watcher.Drain()
-	i.flush()
-}
-
-func encodeEvent(wd int32, mask, cookie uint32, name string) []byte {
-	padded := 0
-	if name != "" {
-		padded = (len(name) + unix.SizeofInotifyEvent) &^ (unix.SizeofInotifyEvent - 1)
-	}
-	event := make([]byte, unix.SizeofInotifyEvent+padded)
-	for i, field := range [...]uint32{uint32(wd), mask, cookie, uint32(padded)} {
-		binary.NativeEndian.PutUint32(event[4*i:], field)
-	}
-	copy(event[unix.SizeofInotifyEvent:], name)
-	return event
-}
-
-func overflowEvent() []byte { return encodeEvent(-1, unix.IN_Q_OVERFLOW, 0, "") }
-
-// send queues an event. As on Linux, it is dropped if it repeats one that has not been read.
-func (i *Instance) send(event []byte) {
-	switch n := len(i.backlog); {
-	case n > maxQueuedEvents || bytes.Equal(i.last, event) && i.hasUnread():
+// send queues an event, or one for each bit of it that the watch wants.
+func (i *Instance) send(e event) {
+	if from := i.leaving; from.watch != nil && e.mask&unix.IN_MOVED_TO != 0 && e.cookie == from.cookie {
+		i.leaving = event{}
+		i.check(actOutRename(from, e))
 		return
-	case n == maxQueuedEvents:
-		event = overflowEvent()
 	}
-	i.backlog, i.last = append(i.backlog, event), event
-	i.flush()
+	if i.flush(); e.mask&unix.IN_MOVED_FROM != 0 {
+		i.leaving = e
+		return
+	}
+	for wanted := e.mask & e.watch.mask & unix.IN_ALL_EVENTS; wanted != 0; wanted &= wanted - 1 {
+		i.check(e.actOut(wanted & -wanted))
+	}
 }
 
-func (i *Instance) hasUnread() bool {
-	if len(i.backlog) > 0 {
-		return true
-	}
-	queued, _ := unix.IoctlGetInt(i.socket, unix.TIOCOUTQ)
-	return queued > 1 // the kernel counts one byte more while it frees a message
-}
-
+// flush sends the first half of a rename whose second has not come.
 func (i *Instance) flush() {
-	for len(i.backlog) > 0 && unix.Send(i.socket, i.backlog[0], unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) != unix.EAGAIN {
-		i.backlog = i.backlog[1:]
-	}
-	if w := i.watcher; len(i.backlog) > 0 && !w.flushing {
-		w.flushing = true
-		time.AfterFunc(flushInterval, func() { w.options.Post(w.flushAll) })
+	if from := i.leaving; from.watch != nil {
+		i.leaving = event{}
+		i.check(actOutRename(from, event{}))
 	}
 }
 
-func (w *Watcher) flushAll() {
-	w.flushing = false
-	for _, i := range w.instances {
-		i.flush()
+// check tells the guest if an event has been lost, as when the store's filesystem is full.
+func (i *Instance) check(err error) {
+	if err != nil {
+		i.overflow()
 	}
+}
+
+func (i *Instance) close() {
+	w := i.watcher
+	sys.Close(i.fd)
+	for _, wt := range i.watches {
+		w.forget(wt)
+	}
+	w.options.Descriptors.Return(1)
 }

@@ -124,6 +124,7 @@ func (w *Watcher) Drain() {
 	if k == nil {
 		return
 	}
+	defer w.flush()
 	for range maxDrainReads {
 		size, _ := unix.Read(k.fd, k.buf)
 		if size <= 0 {
@@ -143,7 +144,7 @@ func (w *Watcher) forward(wd int32, mask, cookie uint32, name string) {
 	switch {
 	case mask&unix.IN_Q_OVERFLOW != 0:
 		for _, i := range w.instances {
-			i.send(overflowEvent())
+			i.overflow()
 		}
 	case wd == w.kernel.storeWD:
 		if o := w.options.Stored(name); o != nil {

@@ -3,6 +3,7 @@
 //
 // Events have two sources. The overlay reports changes of names and attributes. One real inotify
 // instance reports reads and writes, which the supervisor does not see, and whatever the host does.
+// They reach the guest's own instance by way of stand-ins: see standin.go.
 // Nothing here is safe for concurrent use.
 package inotify
 
@@ -19,6 +20,8 @@ import (
 const (
 	maxInstances = 32
 	maxWatches   = 65536
+	// usualQueue is how many events an instance holds by default, and maxOverflow the longest queue that is made to overflow.
+	usualQueue, maxOverflow = 16384, 1 << 18
 )
 
 // Options connects a Watcher to its filesystem.
@@ -26,7 +29,7 @@ type Options struct {
 	// StoreFD is open on the store, and Stored returns the object whose data has a name there, or nil.
 	StoreFD int
 	Stored  func(name string) Object
-	// Descriptors is charged two for the Watcher, and one for each instance.
+	// Descriptors is charged one for the Watcher, and one for each instance.
 	Descriptors *fdbudget.Share
 	// Post runs a function as the Watcher's owner. It may be called from any goroutine.
 	Post func(func())
@@ -35,14 +38,14 @@ type Options struct {
 // Watcher is all of a sandbox's inotify state. It holds no descriptor until a guest asks for an instance.
 type Watcher struct {
 	options   Options
-	instances map[host.ID]*Instance // by the identity of the guest's descriptor
-	// guestEnds is an epoll instance that has each guest's descriptor, which is writable until its last close.
-	guestEnds int
+	instances []*Instance
+	anonymous host.ID // the identity of their descriptors, and of some other kinds
 	byTarget  map[host.ID][]*watch
 	count     int
-	cookie    uint32
-	flushing  bool
 	kernel    *kernelWatches // nil until the first instance
+
+	serial  uint64 // the name of the latest stand-in
+	umasked bool   // each needs a chmod
 }
 
 type watch struct {
@@ -50,91 +53,72 @@ type watch struct {
 	wd     int32
 	mask   uint32
 	target host.ID
+	isDir  bool
+
+	standIn   string // its path in the store
+	listening uint32 // the mask of the real watch on that
 }
 
 // New returns a Watcher, which must be closed.
 func New(options Options) *Watcher { return &Watcher{options: options} }
 
 func (w *Watcher) start() unix.Errno {
-	if !w.options.Descriptors.HasRoom(2) {
+	if !w.options.Descriptors.HasRoom(1) {
 		return unix.EMFILE
 	}
-	guestEnds, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return sys.Errno(err)
+	if errno := w.makeStandIns(); errno != 0 {
+		return errno
 	}
 	kernel, errno := startKernelWatches(w.options.Post, w.Drain)
 	if errno != 0 {
-		sys.Close(guestEnds)
 		return errno
 	}
-	w.options.Descriptors.Add(2)
-	w.guestEnds, w.kernel, w.instances, w.byTarget = guestEnds, kernel, map[host.ID]*Instance{}, map[host.ID][]*watch{}
+	if st, errno := host.StatFD(kernel.fd); errno == 0 {
+		w.anonymous = host.IDOf(st)
+	}
+	w.options.Descriptors.Add(1)
+	w.kernel, w.byTarget = kernel, map[host.ID][]*watch{}
 	return 0
 }
 
-// NewInstance serves inotify_init. The caller gives the descriptor to the guest, and closes it.
-func (w *Watcher) NewInstance(nonblocking bool) (int, unix.Errno) {
+// NewInstance serves inotify_init. The caller gives the guest a copy of the descriptor.
+func (w *Watcher) NewInstance(flags int) (int, unix.Errno) {
 	if w.kernel == nil {
 		if errno := w.start(); errno != 0 {
 			return -1, errno
 		}
 	}
-	if w.forgetClosed(); len(w.instances) >= maxInstances || !w.options.Descriptors.HasRoom(1) {
+	if len(w.instances) >= maxInstances || !w.options.Descriptors.HasRoom(1) {
 		return -1, unix.EMFILE
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	fd, err := unix.InotifyInit1(flags | unix.IN_CLOEXEC)
 	if err != nil {
 		return -1, sys.Errno(err)
 	}
-	st, errno := host.StatFD(pair[1])
-	if errno == 0 {
-		errno = sys.Errno(unix.Shutdown(pair[1], unix.SHUT_WR))
+	for _, i := range w.instances {
+		i.seenAt = Descriptor{} // the new one may get that number
 	}
-	if errno == 0 {
-		errno = sys.Errno(unix.EpollCtl(w.guestEnds, unix.EPOLL_CTL_ADD, pair[1], &unix.EpollEvent{Events: unix.EPOLLOUT, Fd: int32(pair[0])}))
-	}
-	if errno == 0 && nonblocking {
-		errno = sys.Errno(unix.SetNonblock(pair[1], true))
-	}
-	if errno != 0 {
-		sys.Close(pair[0])
-		sys.Close(pair[1])
-		return -1, errno
-	}
-	w.instances[host.IDOf(st)] = &Instance{watcher: w, socket: pair[0], watches: map[int32]*watch{}}
+	w.instances = append(w.instances, &Instance{watcher: w, fd: fd, watches: map[int32]*watch{}})
 	w.options.Descriptors.Add(1)
-	return pair[1], 0
+	return fd, 0
 }
 
-// Instance returns the instance behind a guest's descriptor with this identity, or nil.
-func (w *Watcher) Instance(real host.ID) *Instance { return w.instances[real] }
-
-// forgetClosed forgets the instances that guests have closed.
-func (w *Watcher) forgetClosed() {
-	var open [maxInstances]unix.EpollEvent
-	count, err := unix.EpollWait(w.guestEnds, open[:], 0)
-	if err != nil {
-		return
-	}
-	for id, i := range w.instances {
-		if !slices.ContainsFunc(open[:count], func(e unix.EpollEvent) bool { return int(e.Fd) == i.socket }) {
-			for _, wt := range i.watches {
-				w.forget(wt)
-			}
-			sys.Close(i.socket)
-			w.options.Descriptors.Return(1)
-			delete(w.instances, id)
-		}
+// CatchUp delivers the events that are on their way, if a descriptor with this identity can be an instance.
+func (w *Watcher) CatchUp(real host.ID) {
+	if real == w.anonymous {
+		w.Drain()
 	}
 }
 
+// end removes a watch, which gives the guest IN_IGNORED.
 func (w *Watcher) end(wt *watch) {
+	wt.owner.flush()
+	_, _ = unix.InotifyRmWatch(wt.owner.fd, uint32(wt.wd)) // after IN_DELETE_SELF the kernel has done that
 	w.forget(wt)
-	wt.owner.send(encodeEvent(wt.wd, unix.IN_IGNORED, 0, ""))
 }
 
 func (w *Watcher) forget(wt *watch) {
+	_ = w.remove(wt.standIn, wt.isDir) // likewise
 	delete(wt.owner.watches, wt.wd)
 	w.count--
 	rest := slices.DeleteFunc(slices.Clone(w.byTarget[wt.target]), func(other *watch) bool { return other == wt })
@@ -144,14 +128,19 @@ func (w *Watcher) forget(wt *watch) {
 	}
 }
 
+func (w *Watcher) flush() {
+	for _, i := range w.instances {
+		i.flush()
+	}
+}
+
 // Close releases the watcher's descriptors, and waits for its goroutine.
 func (w *Watcher) Close() {
 	if w.kernel == nil {
 		return
 	}
 	w.kernel.close()
-	sys.Close(w.guestEnds)
 	for _, i := range w.instances {
-		sys.Close(i.socket)
+		sys.Close(i.fd)
 	}
 }

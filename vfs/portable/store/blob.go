@@ -18,6 +18,8 @@ const copyChunk = 8 << 20
 type Blob struct {
 	Name string
 	ID   host.ID
+	// Born is its ctime once it had been made.
+	Born host.Time
 	// Unlinked is set once the object has lost its last name. Only open descriptors reach the data then.
 	Unlinked bool
 	// Linkable is set for a file made by O_TMPFILE that may still get a name.
@@ -49,18 +51,20 @@ func (s *Store) Create(kind uint32, flags int) (b *Blob, fd int, errno unix.Errn
 	} else if errno == 0 {
 		st, errno = host.StatAt(s.FD, b.Name, 0)
 	}
-	if errno == 0 && st.Mode&mode != mode { // the embedder's umask
-		errno = sys.Errno(unix.Fchmodat(s.FD, b.Name, mode, 0))
-	}
-	if errno == 0 && s.user.Foreign {
-		errno = sys.Errno(unix.Fchownat(s.FD, b.Name, int(s.user.UID), int(s.user.GID), unix.AT_SYMLINK_NOFOLLOW))
+	if errno == 0 && (st.Mode&mode != mode || s.user.Foreign) { // the embedder's umask, or its ids
+		if errno = sys.Errno(unix.Fchmodat(s.FD, b.Name, mode, 0)); errno == 0 && s.user.Foreign {
+			errno = sys.Errno(unix.Fchownat(s.FD, b.Name, int(s.user.UID), int(s.user.GID), unix.AT_SYMLINK_NOFOLLOW))
+		}
+		if errno == 0 {
+			st, errno = s.Stat(b)
+		}
 	}
 	if errno != 0 {
 		sys.Close(fd)
 		_ = unix.Unlinkat(s.FD, b.Name, 0)
 		return nil, -1, errno
 	}
-	b.ID, s.own[b] = host.IDOf(st), struct{}{}
+	b.ID, b.Born, s.own[b] = host.IDOf(st), st.Ctime, struct{}{}
 	return b, fd, 0
 }
 
