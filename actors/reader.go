@@ -32,7 +32,7 @@ func (r *reader) receive(message any) {
 func (r *reader) route(e *wire.Event) {
 	s, tid := r.sandbox, int(e.Tid)
 	subject, caller := s.threads[tid], s.threads[int(e.Caller)]
-	if !s.vfs.errands.Idle() {
+	if s.vfs.wantsEvents() {
 		s.vfs.tell(e)
 	}
 	switch e.Kind {
@@ -43,7 +43,10 @@ func (r *reader) route(e *wire.Event) {
 			c.tell(spawned{Birth: r.tasks.Start(tid, e.Command, c.dir, s.options.Cred)})
 		}
 	case wire.Forked:
-		caller.process.tell(forked{Birth: r.tasks.Clone(caller.thread, tid, e.CloneFlags), parent: caller, flags: e.CloneFlags})
+		m := forked{Birth: r.tasks.Clone(caller.thread, tid, e.CloneFlags), parent: caller, flags: e.CloneFlags}
+		if caller.process.tell(m); s.vfs.wantsEvents() {
+			s.vfs.tell(m)
+		}
 	case wire.Execed:
 		m := execed{caller: caller, leader: subject}
 		if caller.table.tell(m); caller != subject {

@@ -13,7 +13,6 @@ import (
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/notif"
 	"github.com/bvisor/bvisor/syscalls"
-	"github.com/bvisor/bvisor/threads"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/kernel"
 	"github.com/bvisor/bvisor/vfs/locks"
@@ -36,6 +35,8 @@ type vfsActor struct {
 	// These are nil under the kernel engine.
 	errands  *errand.Runner
 	follower *follow.Follower
+	// This is empty under the portable one.
+	mappings kernel.Mappings
 }
 
 // adopt takes over the descriptor of the store that init has made.
@@ -55,26 +56,22 @@ func (v *vfsActor) start(options vfs.Options) error {
 	return nil
 }
 
-func (v *vfsActor) startErrands(post func(func())) {
-	s := v.sandbox
-	v.errands = errand.NewRunner(s.request, s.env.Listener, s.env.Threads)
-	v.follower = &follow.Follower{
-		Threads: s.env.Threads, Errands: v.errands, Tables: maps.Keys(s.tables), Links: &s.fdLinks, Descriptors: &s.descriptors, Post: post,
-		Stale: func(p *threads.Process, path string) { s.commands[p.Command].tell(staleFile{path}) },
-	}
-}
-
 func (v *vfsActor) receive(message any) {
 	switch m := message.(type) {
 	case *syscalls.Call:
 		v.handle(m)
 	case *wire.Event:
-		v.errands.Handle(m)
+		v.handleEvent(m)
+	case forked:
+		v.forked(m)
 	case *notif.Notification:
 		v.errands.Answer(m)
 	case commandEnded:
 		if v.mounts != nil {
 			v.mounts.AfterCommand()
+			for _, p := range v.mappings.Of(m.command) {
+				v.checkMappings(p)
+			}
 		} else if v.sandbox.env.Threads.Count() == 0 {
 			v.calls.GuestsGone()
 		}
@@ -85,7 +82,7 @@ func (v *vfsActor) receive(message any) {
 
 func (v *vfsActor) handle(call *syscalls.Call) {
 	if v.mounts != nil {
-		v.answer(call, syscalls.MountCall{Call: call, FS: v.mounts.For(call.Caller()), Locks: v.locks}.Handle())
+		v.answer(call, syscalls.MountCall{Call: call, FS: v.mounts.For(call.Caller()), Locks: v.locks, Mappings: &v.mappings}.Handle())
 		return
 	}
 	op := v.calls.Begin(call.Caller())

@@ -119,9 +119,7 @@ func truncate(c FileCall) Verdict {
 	if errno != 0 {
 		return Errno(errno)
 	}
-	err := c.FS.Truncate(n, length)
-	c.followCopyUp(n)
-	return outcome(err)
+	return outcome(c.FS.Truncate(n, length))
 }
 
 // growsPastLimit applies the caller's RLIMIT_FSIZE, which does not bind the supervisor.

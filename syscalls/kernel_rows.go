@@ -27,6 +27,8 @@ func kernelRows(l Layers) []row {
 		virtual("linkat", noteLink).mayContinue(onlyNoted),
 		spelling("link", "linkat", func(a Args) Args { return Args{cwd, a[0], cwd, a[1]} }),
 
+		virtual("mmap", noteMapping).otherwise(notif.Allow).except(notif.When(notif.Notify, notif.Lacks(2, unix.PROT_WRITE),
+			notif.Test{Arg: 3, Mask: unix.MAP_SHARED | unix.MAP_ANONYMOUS, Values: []uint32{unix.MAP_SHARED}})).mayContinue(onlyNoted),
 		virtual("fallocate", noteFallocate).mayContinue(onlyNoted),
 		virtual("ioctl", mountIoctl, 0).except(slices.Concat(ioctlCases(), []notif.Case{notif.When(notif.Allow, notif.Is(1, unix.TIOCINQ, unix.TIOCGPTPEER))})...).
 			mayContinue("only to set an owner that a layer keeps within the sandbox"),
@@ -88,4 +90,10 @@ func kernelShareRows(l Layers) []row {
 		virtual("chmod", mountChmod).except(plain(1)).respelt(func(a Args) Args { return Args{cwd, a[0], a[1]} }),
 		virtual("fchmod", mountFchmod).except(plain(1)),
 	}
+}
+
+// noteMapping sees a shared mapping that can only read, since overlayfs will leave it behind at a copy-up.
+func noteMapping(c MountCall) Verdict {
+	c.FS.NoteMapping(c.Mappings, c.Thread.Process, c.int(4))
+	return proceeds()
 }

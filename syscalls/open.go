@@ -106,9 +106,6 @@ func (c FileCall) open(p portable.Path, flags int, mode uint32) Verdict {
 		// Where the store cannot do it, cached I/O gives the same results.
 		_ = opened.Real.SetFlags(flags)
 	}
-	if flags&(unix.O_ACCMODE|unix.O_TRUNC) != unix.O_RDONLY {
-		c.followCopyUp(opened.File.Node())
-	}
 	return c.givesOpened(opened, flags)
 }
 
@@ -120,11 +117,4 @@ func (c *Call) lacksDescriptor(flags int) bool {
 	}
 	limit := c.softLimit(unix.RLIMIT_NOFILE)
 	return limit != unix.RLIM_INFINITY && c.Thread.Files().Full(c.Tid, int(limit))
-}
-
-// followCopyUp lets the caller's own readers of a file see the changes that it is making.
-func (c FileCall) followCopyUp(n portable.Node) {
-	c.FS.FollowCopyUp(c.Thread.Files(), n, func(fd, target int, closeOnExec bool) unix.Errno {
-		return c.Listener.SetFD(c.id, fd, target, closeOnExec)
-	})
 }

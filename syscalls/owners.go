@@ -60,8 +60,9 @@ type FileCall struct {
 // MountCall is the same under the kernel engine.
 type MountCall struct {
 	*Call
-	FS    *kernel.Op
-	Locks *locks.Set
+	FS       *kernel.Op
+	Mappings *kernel.Mappings
+	Locks    *locks.Set
 }
 
 // SocketCall is a call in the hands of the network actor.

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -33,7 +34,7 @@ type Process struct {
 // inherited is what a fork copies from its parent.
 type inherited struct {
 	image      Image
-	execed     bool
+	execTime   time.Time
 	undumpable bool
 	coreLimit  unix.Rlimit
 	groups     []uint32
@@ -53,7 +54,10 @@ func (p *Process) Children() iter.Seq[*Process] { return maps.Keys(p.children) }
 func (p *Process) Image() Image { return p.image }
 
 // Execed reports whether the process has memory of its own. Until its first exec, a command has init's.
-func (p *Process) Execed() bool { return p.execed }
+func (p *Process) Execed() bool { return !p.execTime.IsZero() }
+
+// ExecTime returns when the process, or the ancestor whose program it runs, last ran a new program.
+func (p *Process) ExecTime() time.Time { return p.execTime }
 
 // Undumpable reports what the guest has set with PR_SET_DUMPABLE. The real flag never changes, since the
 // supervisor could then not read the guest's memory.
@@ -87,5 +91,5 @@ func (c ProcessControl) Exec(caller *Thread) {
 	if caller.nextImage != nil {
 		p.image = *caller.nextImage
 	}
-	p.undumpable, p.execed = false, true
+	p.undumpable, p.execTime = false, time.Now()
 }

@@ -50,6 +50,7 @@ func init() {
 					printStats(os.Stderr, engine, res)
 				}
 				explainDenials(res, config.Network)
+				explainStaleFiles(res)
 			},
 		}
 	})

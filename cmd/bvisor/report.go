@@ -58,6 +58,13 @@ func explainDenials(res *bvisor.Result, network bvisor.Network) {
 	}
 }
 
+// explainStaleFiles warns of wrong data, of which the program itself can know nothing.
+func explainStaleFiles(res *bvisor.Result) {
+	for _, name := range res.StaleFiles[:min(len(res.StaleFiles), maxExplained)] {
+		notef("a process may have read the old content of %q after it was written; open it for writing before any process reads it", name)
+	}
+}
+
 // remedy names the flag that would allow what was denied.
 func remedy(d bvisor.Denial, network bvisor.Network) string {
 	switch {

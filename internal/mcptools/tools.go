@@ -128,6 +128,9 @@ func describeEnd(res *bvisor.Result) string {
 		text += fmt.Sprintf("limit reached: %s\n", res.Limit)
 	}
 	const mostDenials = 5
+	for _, name := range res.StaleFiles[:min(len(res.StaleFiles), mostDenials)] {
+		text += fmt.Sprintf("a process may have read this file's old content after it was written: %.200q\n", name)
+	}
 	for _, d := range res.Denials[:min(len(res.Denials), mostDenials)] {
 		if res.ExitCode != 0 {
 			text += fmt.Sprintf("denied by the sandbox: %s %.200q (%s)\n", d.Kind, d.Target, d.Rule)

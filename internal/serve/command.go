@@ -47,6 +47,7 @@ func describeResult(res *bvisor.Result, stdout, stderr *truncatingWriter) map[st
 		"exit_code": res.ExitCode, "reason": res.Reason, "signal": int(res.Signal), "limit": res.Limit,
 		"duration_ms": millisecondsOf(res.Duration), "cpu_time_ms": millisecondsOf(res.CPUTime), "peak_memory": res.PeakMemory,
 		"stdout_truncated": stdout.truncated.Load(), "stderr_truncated": stderr.truncated.Load(), "calls": res.Calls,
+		"stale_files": asTexts(res.StaleFiles),
 		"denials": convert(res.Denials, func(d bvisor.Denial) any {
 			return map[string]any{"kind": d.Kind, "target": text(d.Target), "rule": text(d.Rule), "count": d.Count}
 		}),

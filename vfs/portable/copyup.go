@@ -97,11 +97,17 @@ func (c copier) ensureBlob(n *Node, keep int64) error {
 }
 
 // makeWritable is ensureBlob for a file that is about to change, whose blob must not be a fork's too.
+// It waits until no guest can read what the file was copied from.
 func (c copier) makeWritable(n *Node, keep int64) error {
-	if c.op.fs.refresh(n); n.InStore() && !n.in.Blob.Frozen() && n.in.Copying == nil {
-		return nil
+	if c.op.fs.refresh(n); !n.InStore() || n.in.Blob.Frozen() || n.in.Copying != nil {
+		if err := c.newBlob(n, keep); err != nil {
+			return err
+		}
 	}
-	return c.newBlob(n, keep)
+	if c.op.fs.readers.moving[n.in] > 0 {
+		return vfs.ErrCopyInProgress
+	}
+	return nil
 }
 
 func (c copier) newBlob(n *Node, keep int64) error {
@@ -215,11 +221,8 @@ func (fs *FS) finishCopy(in *overlay.Inode, b *store.Blob, errno unix.Errno) uni
 		return errno
 	}
 	fs.overlay.Events.Drain() // while the store's events for the copy still belong to no inode
-	switch {
-	case in.Blob != nil:
-		in.Superseded = in.Blob.ID
-	case in.Host != "" && in.Kind() == unix.S_IFREG:
-		in.Superseded = in.ID
+	if errno = fs.moveReaders(in, b); errno != 0 {
+		return fs.store.FinishCopy(b, errno, in.Atime, in.Mtime)
 	}
 	fs.overlay.SetBlob(in, b)
 	return 0

@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/bvisor/bvisor/internal/hostproc"
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/vfs/fdtable"
 	"github.com/bvisor/bvisor/vfs/host"
@@ -63,7 +62,7 @@ func (op *Op) Describe(table *fdtable.Ref, e fdtable.Entry) Descriptor {
 	if p := op.fs.placeholders.Find(real); p != nil {
 		return Descriptor{p.File, p.File.node}
 	}
-	d := describer{op, e, real}
+	d := describer{op, e, e.Real}
 	file := d.match(e.File)
 	if file == nil {
 		file = d.findOrMake(table)
@@ -104,6 +103,9 @@ func (d describer) findOrMake(table *fdtable.Ref) *File {
 		if file := d.match(other.File); file != nil {
 			return file
 		}
+	}
+	if in := d.op.overlay.ByBlob(d.real); in != nil && d.real != host.IDOf(d.Stat) { // it has yet to be moved there
+		return &File{node: inodeNode(in), real: d.real}
 	}
 	return &File{node: d.classify(), real: d.real}
 }
@@ -162,36 +164,3 @@ var memfdDevice = sync.OnceValue(func() uint64 {
 	_ = unix.Fstat(fd, &st)
 	return st.Dev
 })
-
-// FollowCopyUp moves the caller's readers of a file that has just been copied up over to the copy, so
-// that they see what is written there. replace puts fd at the guest's number target.
-func (op *Op) FollowCopyUp(table *fdtable.Ref, written Node, replace func(fd, target int, closeOnExec bool) unix.Errno) {
-	op.fs.refresh(&written)
-	in := written.in
-	if in == nil || in.Superseded == (host.ID{}) {
-		return
-	}
-	stale := in.Superseded
-	in.Superseded = host.ID{}
-	// Duplicates share a position, and must go on doing so.
-	readers := map[*File][]int{}
-	for _, fd := range table.NumbersOn(stale) {
-		if entry, errno := table.Identify(op.tid, fd); errno == 0 {
-			file := op.Describe(table, entry).File
-			readers[file] = append(readers[file], fd)
-		}
-	}
-	for file, targets := range readers {
-		first, err := hostproc.Of(op.tid).FDInfo(targets[0])
-		fd, errno := op.openBlob(&written, first.Flags()&passedFlags&^unix.O_ACCMODE)
-		if err == nil && errno == 0 {
-			_, _ = unix.Seek(fd, first.Position(), unix.SEEK_SET)
-			for _, target := range targets {
-				if info, err := hostproc.Of(op.tid).FDInfo(target); err == nil && replace(fd, target, info.Flags()&unix.O_CLOEXEC != 0) == 0 {
-					file.node, file.real = written.Keep(), in.Blob.ID
-				}
-			}
-		}
-		sys.Close(fd)
-	}
-}

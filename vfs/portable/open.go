@@ -24,6 +24,14 @@ type Opened struct {
 
 // Open opens or creates a file as open(2) does. The umask is already applied to mode.
 func (op *Op) Open(p Path, flags int, mode uint32) (Opened, error) {
+	file, err := op.open(p, flags, mode)
+	if file.File != nil && file.File.node.kind == unix.S_IFREG && op.tid != 0 {
+		op.fs.readers.note(file.File.real)
+	}
+	return file, err
+}
+
+func (op *Op) open(p Path, flags int, mode uint32) (Opened, error) {
 	if flags&unix.O_PATH != 0 {
 		flags &= unix.O_PATH | unix.O_DIRECTORY | unix.O_NOFOLLOW
 	}

@@ -26,6 +26,7 @@ export interface WireExit {
   stdout_truncated: boolean;
   stderr_truncated: boolean;
   denials: Denial[];
+  stale_files?: string[];
   calls: Record<string, number> | null;
 }
 
@@ -90,6 +91,7 @@ export function exitOf(wire: WireExit): Exit {
     stdoutTruncated: wire.stdout_truncated,
     stderrTruncated: wire.stderr_truncated,
     denials: wire.denials,
+    staleFiles: wire.stale_files ?? [],
     calls: wire.calls ?? {},
   };
 }

@@ -346,6 +346,8 @@ export interface Exit {
   stderrTruncated: boolean;
   /** The first 64 different things that the sandbox refused it. */
   denials: Denial[];
+  /** Files whose old content one of its processes may have gone on reading after they were written. */
+  staleFiles: string[];
   /** How often each syscall reached the supervisor. */
   calls: Record<string, number>;
 }

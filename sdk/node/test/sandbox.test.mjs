@@ -150,6 +150,17 @@ test("a guest's server is reached by a mapped port, or with none", async (t) => 
   await assert.rejects(sb.connect(9), { code: "ECONNREFUSED" });
 });
 
+test("a mapping that stays on a file's old content is reported", async (t) => {
+  const dir = scratch(t);
+  fs.writeFileSync(`${dir}/file`, "old");
+  // With no descriptor to spare, a process cannot be made to map the copy.
+  const program = `import mmap, os, resource
+memory = mmap.mmap(os.open("${dir}/file", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+os.truncate("${dir}/file", 1)`;
+  assert.deepEqual((await open(t).runCmd(`python3 -c '${program}'`)).staleFiles, [`${dir}/file`]);
+});
+
 test("network rules can change, a hook is asked, and refusals are listed", async (t) => {
   const server = net.createServer((socket) => socket.end("host")).listen(0, "127.0.0.1");
   t.after(() => server.close());

@@ -145,6 +145,17 @@ class API(Case):
             sb.set_network(allow=[f"127.0.0.1:{port}"])
             sb.bash(f": </dev/tcp/127.0.0.1/{port}", check=True)
 
+    def test_stale_files(self):
+        # With no descriptor to spare, a process cannot be made to map the copy.
+        program = """import mmap, os, resource, sys
+memory = mmap.mmap(os.open(sys.argv[1], os.O_RDONLY), 0, prot=mmap.PROT_READ)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+os.truncate(sys.argv[1], 1)"""
+        file = self.dir.resolve() / "file"
+        file.write_text("old")
+        self.assertEqual(self.sb.bash("true").stale_files, [])
+        self.assertEqual(self.sb.run(["python3", "-c", program, str(file)]).stale_files, [str(file)])
+
     def test_hooks(self):
         def on_exec(request):
             if request.args[0] == "id":

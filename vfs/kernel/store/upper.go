@@ -44,6 +44,12 @@ func (i *Item) CopiedUp() bool {
 	return found
 }
 
+// HasCopiedData reports whether the item is a copy of a file of the layers below, with its bytes.
+func (i *Item) HasCopiedData() bool {
+	_, onlyMetadata := i.Xattrs[i.prefix+"metacopy"]
+	return i.CopiedUp() && !onlyMetadata
+}
+
 // Links returns how many names guests see for an indexed file, given how many the host's has.
 func (i *Item) Links(onHost uint32) uint32 {
 	// The attribute is U or L, for the upper or the lower file's count, and a signed difference from that.

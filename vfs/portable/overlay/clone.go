@@ -33,7 +33,7 @@ func (c *cloner) clone(in *Inode) *Inode {
 	copied := &c.slab[0]
 	*copied, c.slab = *in, c.slab[1:]
 	in.clone, c.originals = copied, append(c.originals, in)
-	copied.Blob, copied.Copying, copied.Superseded = nil, nil, host.ID{}
+	copied.Blob, copied.Copying = nil, nil
 	if in.hasData() {
 		copied.Blob, c.files = in.Blob, append(c.files, copied)
 	}

@@ -62,8 +62,6 @@ type Inode struct {
 	Blob    *store.Blob // the data of a file or FIFO
 	Seed    []byte      // what a provided file holds until it has a Blob
 	Copying *Copy
-	// Superseded is the real file that readers held before the latest copy-up, until they have been moved.
-	Superseded host.ID
 
 	removedBelow uint8  // the length of the longest chain of removed inodes that leads up to this one
 	deleted      uint32 // entries that have left the map, which keeps room for them

@@ -38,6 +38,7 @@ class Result:
     peak_memory: int = 0
     denials: list[Denial] = field(default_factory=list)
     calls: dict[str, int] = field(default_factory=dict, repr=False)
+    stale_files: list[str] = field(default_factory=list)
 
     @property
     def timed_out(self) -> bool:
