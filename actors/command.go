@@ -123,7 +123,12 @@ func (c *Command) startProcess(p *processActor) {
 
 func (c *Command) halt(cause error) {
 	c.killTasks(cause)
-	if s := c.sandbox; s.env.Layers.Mounts {
+	c.expectDeath()
+}
+
+// expectDeath is for a command whose tasks have been sent SIGKILL.
+func (c *Command) expectDeath() {
+	if s := c.sandbox; s.env.Layers.Mounts && c.lingering == nil {
 		c.lingering = time.AfterFunc(maxLinger, func() { s.post(&s.root.node, c.freeFromOthers) })
 	}
 }

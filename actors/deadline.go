@@ -67,8 +67,14 @@ func (s *Sandbox) afterLifetime(lifetime time.Duration, end func()) *time.Timer 
 
 // watchDeadline wakes the driver once init has killed a command at its timeout. If a guest has the driver
 // stuck, nothing else may be posted, and it is posted work that the watchdog waits for.
-func (s *Sandbox) watchDeadline(timeout time.Duration) *time.Timer {
-	return time.AfterFunc(afterEmbedder(timeout), func() { s.post(&s.root.node, func() {}) })
+func (s *Sandbox) watchDeadline(c *Command, timeout time.Duration) *time.Timer {
+	return time.AfterFunc(afterEmbedder(timeout), func() {
+		s.post(&s.root.node, func() {
+			if !c.ended {
+				c.expectDeath()
+			}
+		})
+	})
 }
 
 // overdue stops the actors of a command that init has killed at a deadline.

@@ -68,7 +68,7 @@ func (s *Sandbox) launch(c *Command, spec *Spec) error {
 	s.log.Debug().Str("actor", c.id).Strs("args", spec.Args).Msg("command starting")
 	var timeout time.Duration
 	if timeout, c.timeoutCause = spec.timeout(); timeout > 0 {
-		c.timer = s.watchDeadline(timeout)
+		c.timer = s.watchDeadline(c, timeout)
 	}
 	request := &wire.Spawn{
 		Command: c.serial, Path: program, Args: spec.Args, Env: spec.Env, Terminal: spec.Terminal,
