@@ -320,7 +320,11 @@ func (h *history) checkKept(who string, before, after listing) {
 // work returns the files in which a sandbox differs from the host.
 func (h *history) work(p *player, host listing) listing {
 	l := h.view(p)
-	maps.DeleteFunc(l, func(name, text string) bool { return host[name] == text })
+	maps.DeleteFunc(l, func(name, text string) bool {
+		// overlayfs copies a file to link it or to change its mode, and goes on showing that if the host then deletes its own.
+		onlyCopied := harness.Engine() == harness.Kernel && host[name] == "" && h.hostRemoved && h.hostHad[[2]string{name, text}]
+		return host[name] == text || onlyCopied
+	})
 	return l
 }
 

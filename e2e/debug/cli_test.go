@@ -24,7 +24,14 @@ func cli(t *testing.T, dir string, args ...string) (int, string) {
 	return cmd.ProcessState.ExitCode(), stderr.String()
 }
 
+// What the kernel engine cannot tell, since it answers no path call.
+const (
+	noPathDenials = "a hidden path is simply missing, and is no denial"
+	noResults     = "a trace has no results of path calls"
+)
+
 func TestFailureNamesTheFlagsThatWouldAllowIt(t *testing.T) {
+	harness.PortableOnly(t, noPathDenials)
 	outside, dir := harness.Fixture(t, ": >f"), harness.Dir(t)
 	script := fmt.Sprintf("true <%s/f; a=$?; true <>/dev/tcp/127.0.0.1/%d; exit $((a + $?))", outside, decoyPort(t))
 	status, stderr := cli(t, dir, "--hide", outside, "bash", "-c", script)
@@ -44,6 +51,7 @@ func TestFailureNamesTheFlagsThatWouldAllowIt(t *testing.T) {
 }
 
 func TestTraceFilter(t *testing.T) {
+	harness.PortableOnly(t, noResults)
 	dir := harness.Dir(t)
 	for filter, want := range map[string]string{
 		"mkdir,mkdirat": "mkdir", "change, !mkdir, !mkdirat": "symlink", "Change,!answered": "",
@@ -78,13 +86,14 @@ func TestTraceAsJSON(t *testing.T) {
 		}
 		seen = append(seen, fmt.Sprint(call.Syscall, " ", call.Args, " ", call.Verdict, " ", call.Errno))
 	}
-	contains(t, strings.Join(seen, "\n"), `["cat", "bad\xff\n\x1b"]`, `openat [AT_FDCWD "bad\xff\n\x1b" O_RDONLY 000] failed ENOENT`)
+	contains(t, strings.Join(seen, "\n"), `["cat", "bad\xff\n\x1b"]`, `openat [AT_FDCWD "bad\xff\n\x1b" O_RDONLY 000] `+harness.ByEngine("failed ENOENT", "continued"))
 }
 
 func TestTreeAndStats(t *testing.T) {
 	_, stderr := cli(t, harness.Dir(t), "--tree", "--stats", "bash", "-c", `sh -c '/bin/true "$0"; :' $'\e[2J'; :`)
 	shape := regexp.MustCompile(`(?s)^sandbox\n.*\|- vfs\n.*command-\d+\n.*process-\d+ \["bash".* uses fdtable-\d+\n` +
-		`.*process-\d+ \["sh".*process-\d+ \["/bin/true" "\\x1b\[2J"\] pid \d+\n.*\ntime +\d.*\npeak memory +[1-9].*\n  execve +3\n`)
+		`.*process-\d+ \["sh".*process-\d+ \["/bin/true" "\\x1b\[2J"\] pid \d+\n.*\ntime +\d.*\npeak memory +[1-9].*\n` +
+		harness.ByEngine(`  execve +3\n`, `calls +\d`))
 	if !shape.MatchString(stderr) || strings.Contains(stderr, "\x1b") {
 		t.Errorf("got:\n%s", stderr)
 	}

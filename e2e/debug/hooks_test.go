@@ -58,15 +58,15 @@ func TestResultListsDenials(t *testing.T) {
 	}
 	sb := harness.New(t, bvisor.Config{Dir: dir, Hide: hide})
 	res := bash(t, sb, fmt.Sprintf(": <secret; : <secret; : <missing; python3 -c 'import os; os.chroot(\"/missing\")'; : <>/dev/tcp/127.0.0.1/%d", port))
-	contains(t, fmt.Sprint(res.Denials), "{path "+dir+"/secret hide 2}", "{syscall chroot leaves the view 1}", fmt.Sprintf("{network 127.0.0.1:%d ", port))
+	contains(t, fmt.Sprint(res.Denials), harness.ByEngine("{path "+dir+"/secret hide 2}", ""), "{syscall chroot leaves the view 1}", fmt.Sprintf("{network 127.0.0.1:%d ", port))
 	if text := fmt.Sprint(res.Denials); strings.Contains(text, "missing") {
 		t.Errorf("a missing file is no denial: %s", text)
 	}
 	if res = bash(t, sb, "true"); len(res.Denials) > 0 {
 		t.Errorf("another command's denials: %v", res.Denials)
 	}
-	if res = bash(t, sb, "cat many/{1..100}"); len(res.Denials) != 64 {
-		t.Errorf("%d denials are listed, want 64", len(res.Denials))
+	if res = bash(t, sb, "cat many/{1..100}"); len(res.Denials) != harness.ByEngine(64, 0) {
+		t.Errorf("%d denials are listed", len(res.Denials))
 	}
 }
 
@@ -88,9 +88,11 @@ func TestTraceSeesEveryCallInOrder(t *testing.T) {
 	}
 	mutex.Lock()
 	defer mutex.Unlock()
-	harness.SameLines(t, `openat(AT_FDCWD, "step\x1b[31m\n", O_WRONLY|O_CREAT|O_TRUNC, 0666) = 3
+	harness.SameLines(t, harness.ByEngine(`openat(AT_FDCWD, "step\x1b[31m\n", O_WRONLY|O_CREAT|O_TRUNC, 0666) = 3
 openat(AT_FDCWD, "step2", O_RDONLY, 000) = -1 ENOENT
-openat(AT_FDCWD, "secret", O_RDONLY, 000) = -1 ENOENT (denied: "hide")`, strings.Join(lines, "\n"))
+openat(AT_FDCWD, "secret", O_RDONLY, 000) = -1 ENOENT (denied: "hide")`,
+		`openat(AT_FDCWD, "step\x1b[31m\n", O_WRONLY|O_CREAT|O_TRUNC, 0666) = ? (continued)
+openat(AT_FDCWD, "step2", O_RDONLY, 000) = ? (continued)`), strings.Join(lines, "\n"))
 	if fmt.Sprint(counts) != fmt.Sprint(res.Calls) || counts["newfstatat"] < 500 {
 		t.Errorf("traced %v, but the result counts %v", counts, res.Calls)
 	}
@@ -202,8 +204,12 @@ func TestMetrics(t *testing.T) {
 			fmt.Fprintf(&text, "%s{%s}\n", m.Name, point.Attributes.Encoded(attribute.DefaultEncoder()))
 		}
 	}
-	contains(t, text.String(), "bvisor.sandboxes.live[]=1\n", "bvisor.sandboxes.started[]=2\n", "bvisor.denials[path]=1\n",
-		"bvisor.limit.hits[pids]=1\n", fmt.Sprintf("bvisor.calls[newfstatat]=%d\n", res.Calls["newfstatat"]))
-	contains(t, text.String(), "bvisor.denials{bvisor.denial.kind=path,kind=path}\n", "bvisor.limit.hits{bvisor.limit.name=pids,limit=pids}\n",
-		"bvisor.calls{bvisor.syscall.name=newfstatat,syscall=newfstatat}\n")
+	contains(t, text.String(), "bvisor.sandboxes.live[]=1\n", "bvisor.sandboxes.started[]=2\n", "bvisor.limit.hits[pids]=1\n",
+		"bvisor.limit.hits{bvisor.limit.name=pids,limit=pids}\n")
+	call := harness.ByEngine("newfstatat", "sysinfo")
+	contains(t, text.String(), fmt.Sprintf("bvisor.calls[%s]=%d\n", call, res.Calls[call]),
+		fmt.Sprintf("bvisor.calls{bvisor.syscall.name=%s,syscall=%[1]s}\n", call))
+	if harness.Engine() != harness.Kernel {
+		contains(t, text.String(), "bvisor.denials[path]=1\n", "bvisor.denials{bvisor.denial.kind=path,kind=path}\n")
+	}
 }

@@ -23,8 +23,10 @@ const (
 	hostFiles = `mkdir -p dir/sub; echo host >dir/sub/f; echo host >edited; echo host >deleted; echo host >moded`
 	changes   = `echo more >>edited; rm deleted; chmod 600 moded; mv dir moved; echo new >new; ln new hard; ln -s new soft
 		mkfifo pipe; cp /bin/echo program; echo private >/tmp/t; head -c 3000000 /dev/zero >large; touch -d 2001-02-03 new`
-	describe = `find . /tmp/t -printf '%p %y %m %n %i %l %T@\n' | sort; find . /tmp/t -type f | sort | xargs cksum`
 )
+
+// The kernel engine copies a fork's files, so they have inode numbers of their own.
+var describe = `find . /tmp/t -printf '%p %y %m %n ` + harness.ByEngine("%i", "") + ` %l %T@\n' | sort; find . /tmp/t -type f | sort | xargs cksum`
 
 func must(t testing.TB, err error) {
 	t.Helper()

@@ -25,7 +25,8 @@ func forkWith(t *testing.T, sb *bvisor.Sandbox, options bvisor.ForkOptions) *bvi
 
 func TestForkOverridesLimitsAndVariables(t *testing.T) {
 	parent := harness.New(t, bvisor.Config{Env: []string{"A=1", "B=1"}, Limits: bvisor.Limits{Memory: 256 << 20, Disk: 8 << 20}})
-	const show = `echo $A $B $(ulimit -f) $(grep -c 'MemTotal: *262144 ' /proc/meminfo)`
+	disk := harness.ByEngine("$(ulimit -f)", "$(df -k --output=avail . | tail -1)")
+	show := `echo $A $B ` + disk + ` $(grep -c 'MemTotal: *262144 ' /proc/meminfo)`
 	child := forkWith(t, parent, bvisor.ForkOptions{ID: "child", Env: []string{"B=2"}, Limits: bvisor.Limits{Disk: 1 << 20}})
 	expect(t, child, show, "1 2 1024 1\n")
 	expect(t, forkWith(t, child, bvisor.ForkOptions{Limits: bvisor.Limits{Memory: bvisor.Unlimited}}), show, "1 2 1024 0\n")

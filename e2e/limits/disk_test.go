@@ -14,17 +14,33 @@ func withDisk(megabytes int64) bvisor.Config {
 	return bvisor.Config{Limits: bvisor.Limits{Disk: megabytes * mib}}
 }
 
+// runsOut runs a script that gives back what it has taken as it fails. The kernel engine then finds no full store
+// to name in the result, but its limit is hard, and the script is told so itself.
+func (s sandbox) runsOut(format string, args ...any) {
+	s.t.Helper()
+	if harness.Engine() != harness.Kernel {
+		s.hits("disk", format, args...)
+		return
+	}
+	res := s.run(format, args...)
+	if told := res.Signal == syscall.SIGBUS || strings.Contains(string(res.Stderr), "No space left"); !told || res.ExitCode == 0 || taken(res) > 16 {
+		s.t.Errorf("%s: %s", format, describe(res))
+	}
+}
+
+const noKills = "the disk limit is hard, so no writer has to be killed"
+
 func TestFullStoreStaysUsable(t *testing.T) {
 	t.Parallel()
 	sb := start(t, "", withDisk(16))
 	sb.succeeds("echo kept >note")
-	if res := sb.hits("disk", "head -c 64M /dev/zero >big"); res.Reason != bvisor.LimitHit {
+	if res := sb.hits("disk", "head -c 64M /dev/zero >big"); res.Reason != harness.ByEngine(bvisor.LimitHit, bvisor.Exited) {
 		t.Errorf("the writer: %s", describe(res))
 	}
 	if got := string(sb.succeeds("cat note; cmp -n 15M big /dev/zero; find big -size -17M").Stdout); got != "kept\nbig\n" {
 		t.Errorf("read back %q", got)
 	}
-	for _, script := range []string{"echo more >>note", "echo new >new"} {
+	for _, script := range []string{harness.ByEngine("echo more >>note", "head -c 4K /dev/zero >>note"), "echo new >new"} {
 		if res := sb.hits("disk", "%s", script); !strings.Contains(string(res.Stderr), "No space left") {
 			t.Errorf("%s: %s", script, describe(res))
 		}
@@ -51,7 +67,7 @@ func TestEveryWayToFillTheStore(t *testing.T) {
 	for _, mode := range []string{"files", "opened-first", "unlinked-mapped", "through-mappings", "keep-size"} {
 		t.Run(mode, func(t *testing.T) {
 			sb := start(t, load, withDisk(16))
-			sb.hits("disk", "$LOAD %s 400", mode)
+			sb.runsOut("$LOAD %s 400", mode)
 			sb.succeeds("rm -f file* unlinked; head -c 8M /dev/zero >again")
 		})
 	}
@@ -63,11 +79,13 @@ func TestWriterThatIgnoresTheSignalIsNamed(t *testing.T) {
 }
 
 func TestNoFileIsLargerThanTheLimit(t *testing.T) {
+	harness.PortableOnly(t, "its disk limit counts no holes, and needs no limit on a file's size")
 	t.Parallel()
 	start(t, "", withDisk(1)).hits("disk", "dd if=/dev/zero of=sparse bs=1M seek=9 count=1 conv=notrunc")
 }
 
 func TestOnlyTheWriterIsKilled(t *testing.T) {
+	harness.PortableOnly(t, noKills)
 	t.Parallel()
 	sb := start(t, compileLoad(t), withDisk(16))
 	res := sb.run("exec 3>log; sleep 30 & echo line >&3; $LOAD opened-first 400 >/dev/null; kill $! && echo alive")
@@ -88,6 +106,7 @@ func TestShellThatRedirectedIsSpared(t *testing.T) {
 
 // Neither splice nor a thread that has ended shows in what a process has written.
 func TestUnseenWriterIsKilledToo(t *testing.T) {
+	harness.PortableOnly(t, noKills)
 	t.Parallel()
 	harness.Require(t, "python3")
 	res := start(t, "", withDisk(16)).run(`exec python3 -c '
@@ -105,6 +124,7 @@ for n in range(1600):
 }
 
 func TestShellThatWritesIsNotSpared(t *testing.T) {
+	harness.PortableOnly(t, noKills)
 	t.Parallel()
 	sb := start(t, "", withDisk(16))
 	res := sb.run(`exec 3>a 4>b 5>c; line=$(printf %%099999d 0); for i in {1..160}; do echo $line >&3; echo $line >&4; echo $line >&5; done; sleep 5; echo alive`)
@@ -126,14 +146,14 @@ func TestCopyUpNeedsRoom(t *testing.T) {
 	host := harness.Fixture(t, "head -c 3M /dev/urandom >a; cp a b")
 	sb := start(t, "", withDisk(4))
 	sb.succeeds("echo >>%s/a", host)
-	sb.hits("disk", "echo >>%s/b", host)
+	sb.runsOut("echo >>%s/b", host)
 	sb.succeeds("cmp -n 3M %[1]s/a %[1]s/b", host)
 }
 
 func TestDfShowsTheLimit(t *testing.T) {
 	t.Parallel()
 	res := start(t, "", withDisk(16)).succeeds("head -c 4M /dev/zero >f; df -m --output=size,used,avail . | tail -1")
-	if got := strings.Join(strings.Fields(string(res.Stdout)), " "); got != "16 4 12" {
+	if got := strings.Join(strings.Fields(string(res.Stdout)), " "); got != harness.ByEngine("16 4 12", "17 5 12") { // df rounds up what the masks take
 		t.Errorf("size, used and available: %s", got)
 	}
 }

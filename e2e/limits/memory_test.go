@@ -57,6 +57,7 @@ func TestMemoryIsCountedOnce(t *testing.T) {
 }
 
 func TestFilesAreNotMemory(t *testing.T) {
+	harness.PortableOnly(t, "its store is always a tmpfs")
 	t.Parallel()
 	eachMechanism(t, "memory", func(t *testing.T, cfg bvisor.Config) {
 		cfg.Limits.Memory = 32 * mib

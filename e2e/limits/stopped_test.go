@@ -208,6 +208,7 @@ func TestSampledLimitsHoldWhileTheEmbedderIsStopped(t *testing.T) {
 		}
 	})
 	t.Run("disk", func(t *testing.T) {
+		harness.PortableOnly(t, "the disk limit is hard, and is not sampled")
 		s := startJob(t, job{Argv: []string{gated, "disk"}, Limits: bvisor.Limits{Disk: 20 * mib}})
 		s.stop()
 		s.openGate()

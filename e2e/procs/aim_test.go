@@ -145,7 +145,7 @@ func TestCallsAimedAtEveryone(t *testing.T) {
 }
 
 func TestIDsAgree(t *testing.T) {
-	if out := harness.Compare(t, "", "timeout 60 "+python(t, source(t, "ids.py"))); out != "agreed\n" {
+	if out := harness.Compare(t, "", "timeout 60 "+python(t, source(t, "ids.py"))+harness.ByEngine(" T", " Tt")); out != "agreed\n" {
 		t.Errorf("got %q", out)
 	}
 }
@@ -164,11 +164,12 @@ func TestKillZeroStaysInItsCommand(t *testing.T) {
 	harness.Eventually(t, "one sleep to be left", func() bool { return harness.Bash(t, sb, "pgrep -c -x sleep || true") == "1\n" })
 }
 
+// The kernel's own /proc shows a stopped guest as t, since it is traced.
 func TestJobControl(t *testing.T) {
 	harness.Require(t, "ps", "pgrep")
 	harness.Compare(t, "", `
 		set -m
-		reach() { until [[ $(ps -o stat= $1) = $2* ]]; do sleep 0.01; done; }
+		reach() { until [[ $(ps -o stat= $1`+harness.ByEngine("", " | tr t T")+`) = $2* ]]; do sleep 0.01; done; }
 		sleep 600 | sleep 601 &
 		leader=$(jobs -p) last=$!
 		pgrep -c -g $leader

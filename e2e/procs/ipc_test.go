@@ -65,6 +65,7 @@ func TestIPCIsPrivate(t *testing.T) {
 	})
 
 	t.Run("and goes with Close", func(t *testing.T) {
+		harness.PortableOnly(t, "it always has an IPC namespace")
 		sb := harness.New(t, bvisor.Config{Dir: dir, Without: []bvisor.Layer{bvisor.Namespaces}})
 		ids := harness.Bash(t, sb, create(newKey()))
 		if got := fmt.Sprint(onHost(ids)); got != "[0:600 0:600 0:600]" {
@@ -92,6 +93,7 @@ func TestIPCIsPrivate(t *testing.T) {
 	})
 
 	t.Run("and takes a bounded share of the host's tables", func(t *testing.T) {
+		harness.PortableOnly(t, "it always has an IPC namespace")
 		sb := harness.New(t, bvisor.Config{Dir: dir, Without: []bvisor.Layer{bvisor.Namespaces}, Limits: bvisor.Limits{Memory: 256 << 20}})
 		for range 2 { // what was released can be had again
 			expect(t, sb, objects+" hoard "+newKey()+" | xargs", "256 2 4 128 32")

@@ -91,7 +91,7 @@ func killEmbedders(t *testing.T, rounds int) (slowest time.Duration) {
 	// Whatever outlives the embedder then stays beneath this process, where it can be counted.
 	must(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 	defer func() { must(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)) }()
-	stores, dice, caught := harness.Dir(t), rand.New(rand.NewPCG(1, 2)), 0
+	stores, dice, caught := harness.StoreDir(t), rand.New(rand.NewPCG(1, 2)), 0
 	for round := range rounds {
 		cmd := embedder(t, "doomed", stores)
 		out, err := cmd.StdoutPipe()
@@ -212,6 +212,7 @@ func TestEmbedderKeepsItsOwnChildrenAndState(t *testing.T) {
 // A child of the embedder holds a copy of each descriptor until its own exec. That is rarely long
 // enough to matter, so this test holds one itself, until the exec's third try.
 func TestExecWaitsForAStrayWriter(t *testing.T) {
+	harness.PortableOnly(t, "the embedder never holds a guest's file open for writing")
 	t.Parallel()
 	stores := harness.StoreDir(t)
 	var stray atomic.Pointer[os.File]

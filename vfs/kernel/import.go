@@ -14,6 +14,7 @@ import (
 	"github.com/bvisor/bvisor/internal/changes"
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/threads/cred"
+	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/host"
 	"github.com/bvisor/bvisor/vfs/view"
 )
@@ -25,6 +26,8 @@ type importer struct {
 	placed map[string]uint32 // the kind of each member, or zero for a deletion
 	// dirs are the directories that have been written in, as they are to be in the end. Until then the supervisor may write.
 	dirs map[string]*importedDir
+	// privileged has the modes of the setuid and setgid files, which lose those bits when they are written.
+	privileged map[string]uint32
 	// stale are the members whose host object is not the one that they were made from.
 	stale []changes.Member
 }
@@ -36,7 +39,10 @@ type importedDir struct {
 }
 
 func newImporter(e *Engine) *importer {
-	return &importer{op: e.own(), user: e.options.User, placed: map[string]uint32{}, dirs: map[string]*importedDir{}}
+	return &importer{
+		op: e.own(), user: e.options.User,
+		placed: map[string]uint32{}, dirs: map[string]*importedDir{}, privileged: map[string]uint32{},
+	}
 }
 
 func (im *importer) Put(m *changes.Member) (*os.File, error) {
@@ -60,6 +66,9 @@ func (im *importer) Reserve(bytes int64) error {
 }
 
 func (im *importer) Finish() error {
+	for name, mode := range im.privileged {
+		_ = im.op.Chmod(vfs.Path{Name: name}, mode) // a later member may have replaced its directory
+	}
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(im.dirs))) {
 		if o, errno := im.op.resolve(name, false); errno == 0 {
 			_ = unix.Chmod(o.Path(), im.dirs[name].mode&0o7777) // as far as the caller may
@@ -287,6 +296,9 @@ func (im *importer) create(at entry, o *changes.Object, replaced cred.Attributes
 	case unix.S_IFREG:
 		if limit := im.op.options.Quota.MaxFileSize; limit > 0 && o.Size > limit {
 			return -1, changes.ErrNoRoom
+		}
+		if o.Mode&PrivilegeBits != 0 {
+			im.privileged[at.path()] = o.Mode
 		}
 		fd, errno = host.OpenAt(at.dir.FD, at.name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o600)
 	default:

@@ -1,6 +1,7 @@
 """Checks that system calls, /proc and psutil tell one story. It holds natively too."""
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -89,7 +90,7 @@ agree(member, me)
 
 os.killpg(leader, signal.SIGSTOP)
 assert os.WIFSTOPPED(os.waitpid(member, os.WUNTRACED)[1])
-until(lambda: stat(member)[2] == status(member)["State"][0] == "T")
+until(lambda: stat(member)[2] == status(member)["State"][0] in sys.argv[1])
 os.killpg(leader, signal.SIGKILL)
 os.waitid(os.P_PID, member, os.WEXITED | os.WNOWAIT)
 os.killpg(leader, 0)
