@@ -83,6 +83,9 @@ func (d *driver) readEvents() {
 			call := d.newCall()
 			call.Traced(&d.env, &d.event)
 			d.begin(call)
+		case d.event.Kind == wire.Execed && d.event.Ticket != 0:
+			d.reader.send(&d.event)
+			d.request(&wire.ExecPlan{Tid: int(d.event.Tid), Ticket: d.event.Ticket})
 		case d.event.Kind == wire.Interrupted:
 			d.interrupted(int(d.event.Tid))
 		default:

@@ -3,6 +3,8 @@ package actors
 import (
 	"slices"
 	"time"
+
+	"github.com/bvisor/bvisor/internal/init/wire"
 )
 
 // maxQueuedEvents is how far a subscriber may fall behind before it misses events.
@@ -43,7 +45,16 @@ func (s *Sandbox) Subscribe() (*Subscription, error) {
 			s.subscribers = map[*Subscription]struct{}{}
 		}
 		s.subscribers[sub] = struct{}{}
+		s.holdExecs()
 	})
+}
+
+// holdExecs keeps each new program from running until its command line has been read. Under the portable engine
+// its first path call does that.
+func (s *Sandbox) holdExecs() {
+	if s.env.Layers.Mounts {
+		s.request(&wire.HoldExecs{})
+	}
 }
 
 // Events is closed after Cancel, or when the sandbox has ended.

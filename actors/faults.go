@@ -67,6 +67,7 @@ func (l *lineage) next(name string) uint64 {
 func (s *Sandbox) Intercept(choose func(Site) Fault) error {
 	return s.do(&s.root.node, func() {
 		s.interceptor = &interceptor{choose, map[*node]*lineage{&s.root.node: {}}}
+		s.holdExecs()
 	})
 }
 

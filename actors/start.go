@@ -26,6 +26,7 @@ import (
 	"github.com/bvisor/bvisor/threads"
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
+	"github.com/bvisor/bvisor/vfs/kernel"
 	"github.com/bvisor/bvisor/vfs/view"
 )
 
@@ -83,8 +84,14 @@ func Start(ctx context.Context, options *Options) (*Sandbox, error) {
 	}
 }
 
+// maxReplans bounds the new starts after the host has removed a directory between the plan and its mount.
+const maxReplans = 8
+
 func startChosen(ctx context.Context, options *Options) (*Sandbox, error) {
 	s, err := start(ctx, options)
+	for try := 0; try < maxReplans && kernel.HostChanged(err); try++ {
+		s, err = start(ctx, options)
+	}
 	// A kernel that has Landlock can still refuse a ruleset. The filter depends on the layers, so start again.
 	if f, failed := errors.AsType[*layers.Failure](err); failed && f.Stage == wire.StageLandlock && options.Landlock == IfAvailable {
 		without := *options

@@ -77,3 +77,9 @@ func (c *Command) GuestPID() (pid int, err error) {
 	err = c.sandbox.do(&c.sandbox.root.node, func() { pid = c.sandbox.env.Threads.GuestID(c.pid) })
 	return pid, err
 }
+
+// FailTurn says that the present turn's work has failed, for which a full disk may be the reason.
+func (c *Command) FailTurn() {
+	l := &c.sandbox.limits
+	_ = c.sandbox.do(&l.node, func() { l.monitor.TurnFailed(c.pid) }) // if the sandbox has ended, Turn says so
+}

@@ -17,11 +17,11 @@ def attempt(f, *args):
     except OSError as e: return errno.errorcode[e.errno]
 `
 
-// anotherOwner returns a uid to give a file to. The container that an ordinary user makes has only
+// anotherOwner returns a uid to give a file to. A user namespace that an ordinary user makes has only
 // one, and there it returns -1, which keeps the owner.
 func anotherOwner() string {
 	ranges, _ := os.ReadFile("/proc/self/uid_map")
-	if fields := strings.Fields(string(ranges)); len(fields) == 3 && fields[2] == "1" {
+	if fields := strings.Fields(string(ranges)); len(fields) == 3 && fields[2] == "1" || harness.UserOverlay() {
 		return "-1"
 	}
 	return "7"

@@ -184,5 +184,5 @@ func TestWorkingDirectoryUnderTmpIsVisible(t *testing.T) {
 
 // CONTRIBUTING.md shows this test.
 func TestGetcwd(t *testing.T) {
-	harness.Compare(t, "mkdir old", "cd old; mv ../old ../new; /bin/pwd -P; rmdir ../new; /bin/pwd -P 2>&1 || true")
+	harness.Compare(t, "mkdir top", "mkdir top/old; cd top/old; mv ../old ../new; /bin/pwd -P; rmdir ../new; /bin/pwd -P 2>&1 || true")
 }

@@ -18,11 +18,25 @@ type comparison struct {
 	script string
 }
 
+const (
+	partsLinks = "a change parts a host file from its other names"
+	remakesDir = "a host directory is made anew when it is moved"
+)
+
+// userOverlayDiffers has the comparisons that overlayfs cannot pass in a user namespace, each with the reason.
+var userOverlayDiffers = map[string]string{
+	"sed -i": partsLinks, "hard links": partsLinks, "the working directory follows a rename": remakesDir,
+	"inode numbers are stable": "a host file gets another at its first change",
+}
+
 func compareAll(t *testing.T, comparisons []comparison) {
 	for _, c := range comparisons {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			harness.Require(t, c.tools...)
+			if why := userOverlayDiffers[c.name]; why != "" {
+				harness.NotInUserOverlay(t, why)
+			}
 			if harness.Compare(t, c.setup, c.script) == "" {
 				t.Error("the script prints nothing to compare")
 			}

@@ -37,11 +37,15 @@ func compareRandomOperations(t *testing.T, firstSeed, lastSeed int) {
 	harness.Require(t, "python3", "setfattr")
 	program := filepath.Join(harness.Dir(t), "fileops.py")
 	must(t, os.WriteFile(program, fileOps, 0o644))
+	first := ""
+	if harness.UserOverlay() { // see userOverlayDiffers
+		first = "cd top; cp a/c copy; rm a/c b/c; ln copy a/c; mv copy b/c; for dir in */; do mv \"$dir\" moved; mv moved \"$dir\"; done; cd ..\n"
+	}
 	for seed := firstSeed; seed <= lastSeed; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
 			// A crash is compared too: the line that led to it says more.
-			log := harness.Compare(t, hostTree, fmt.Sprintf("python3 -I -u %s %d %d 2>&1 || echo crashed", program, seed, steps))
+			log := harness.Compare(t, hostTree, first+fmt.Sprintf("python3 -I -u %s %d %d 2>&1 || echo crashed", program, seed, steps))
 			if worked := strings.Count(log, "-> ok"); worked < steps/10 || strings.HasSuffix(log, "crashed\n") {
 				t.Errorf("%d of %d operations succeeded, and the log ends:\n%s", worked, steps, log[max(0, len(log)-600):])
 			}

@@ -72,6 +72,7 @@ func TestAForksOwnMoveOutlastsAnotherApply(t *testing.T) {
 }
 
 func TestApplyWritesNothingIfAForkHasNoRoomForItsCopy(t *testing.T) {
+	harness.NotInUserOverlay(t, "the move itself copies the files")
 	dir, parent := inMovable(t, bvisor.Config{Limits: bvisor.Limits{Disk: 1 << 20}}, `mv d e`)
 	child, before := fork(t, parent), harness.Native(t, dir, tree)
 	if _, err := parent.Apply(harness.Context(t), bvisor.ApplyOptions{}); err == nil || !strings.Contains(err.Error(), "d/large") {

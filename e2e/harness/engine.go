@@ -46,6 +46,17 @@ func PortableOnly(t testing.TB, why string) {
 	}
 }
 
+// UserOverlay reports whether this run's overlays are mounted in a user namespace, where overlayfs can do less.
+func UserOverlay() bool { return Engine() == Kernel && Setting() == User }
+
+// NotInUserOverlay skips a test in such a run. why says which of its differences is in the way.
+func NotInUserOverlay(t testing.TB, why string) {
+	t.Helper()
+	if UserOverlay() {
+		t.Skip("not under the kernel engine as a user: " + why)
+	}
+}
+
 // KernelOnly skips a test of what only the kernel engine has.
 func KernelOnly(t testing.TB) {
 	t.Helper()

@@ -155,9 +155,9 @@ func TestHardLinksToHostFiles(t *testing.T) {
 	sb, _ := overDecoy(t)
 	runC(t, sb, `
 	static void run(char **arg) {
-		WORKS(link("file", "/tmp/one"));
+		WORKS(link("file", "one"));
 		WORKS(linkat(AT_FDCWD, TEXT("/proc/self/fd/%d", open("dir/file", O_RDONLY)), AT_FDCWD, "two", AT_SYMLINK_FOLLOW));
-		WORKS(write(open("/tmp/one", O_WRONLY), "changed", 7));
+		WORKS(write(open("one", O_WRONLY), "changed", 7));
 		WORKS(write(open("two", O_WRONLY), "changed", 7));
 		CHECK(holds(open("file", O_RDONLY), "changed"));
 		CHECK(holds(open("dir/file", O_RDONLY), "changed"));

@@ -153,6 +153,7 @@ func TestTheEmbedderKeepsItsLocks(t *testing.T) {
 		{name: "Apply's look at hooks", locked: ".git/hooks", use: appliesNewFile},
 		{name: "Apply's look at git's settings", locked: ".git/config", use: appliesNewFile},
 		{name: "Apply", use: func(t *testing.T, sb *bvisor.Sandbox, dir string) {
+			harness.NotInUserOverlay(t, "the write parts the file from its other name, so Apply replaces it")
 			check(t, sb, `cp file copy; cat copy >file`) // only its bytes can show that it needs no replacing
 			_, err := sb.Apply(t.Context(), bvisor.ApplyOptions{Dirs: []string{dir}})
 			succeeds(t, err)

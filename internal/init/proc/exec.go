@@ -196,7 +196,12 @@ func (t *tracer) execed(leader *task) {
 			return
 		}
 	}
-	t.link.send(wire.Event{Kind: wire.Execed, Tid: int32(leader.tid), Caller: int32(former)})
+	event := wire.Event{Kind: wire.Execed, Tid: int32(leader.tid), Caller: int32(former)}
+	if t.holdsExecs {
+		t.tickets++
+		event.Ticket = t.tickets
+	}
+	t.link.send(event)
 	if !t.setup.Mounts.UnplannedExec && (plan == nil || !runsAsPlanned(leader.tid, plan)) {
 		_ = syscall.Kill(leader.tid, syscall.SIGKILL)
 		return
@@ -206,7 +211,11 @@ func (t *tracer) execed(leader *task) {
 		// Not sooner: until now the setting would have spread to init, through shared memory.
 		_ = writeFile(procPath(leader.tid, "oom_score_adj"), "1000")
 	}
-	leader.resume(0)
+	if t.holdsExecs {
+		leader.exec = &execution{ticket: event.Ticket}
+	} else {
+		leader.resume(0)
+	}
 }
 
 func runsAsPlanned(pid int, plan *wire.ExecPlan) bool {

@@ -47,6 +47,7 @@ type tracer struct {
 	cloning      int                        // tasks inside clone
 	sweepPending int                        // turns of the loop since a SIGCHLD that no sweep has followed, or zero
 	tickets      uint64
+	holdsExecs   bool
 }
 
 func run() {
@@ -114,6 +115,8 @@ func (t *tracer) serve(request wire.Request) {
 		t.spawn(r)
 	case *wire.ExecPlan:
 		t.applyPlan(r)
+	case *wire.HoldExecs:
+		t.holdsExecs = true
 	case *wire.Signal:
 		t.signal(r)
 	case *wire.KillCommand:

@@ -19,6 +19,7 @@ const (
 	kindExpire
 	kindSampled
 	kindMakeRoot
+	kindHoldExecs
 	kindDetain
 	kindPerform
 	kindRelease
@@ -64,6 +65,8 @@ func Decode(buf []byte) (r Request, size int) {
 		r = new(Throttle)
 	case kindDeprioritise:
 		r = new(Deprioritise)
+	case kindHoldExecs:
+		r = new(HoldExecs)
 	case kindExpire:
 		r = new(Expire)
 	case kindSampled:

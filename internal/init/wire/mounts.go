@@ -68,3 +68,9 @@ func call(c *codec, v *Call) {
 	flag(c, &v.Optional)
 	flag(c, &v.Keep)
 }
+
+// HoldExecs has each later Execed event carry a Ticket. The task then stays stopped until an ExecPlan for that arrives.
+type HoldExecs struct{}
+
+func (*HoldExecs) kind() byte         { return kindHoldExecs }
+func (*HoldExecs) visitFields(*codec) {}

@@ -305,6 +305,8 @@ func (p *Planner) directory(name string, o host.Object, access view.Access, dir 
 	case o.Stat != nil:
 		n = p.standFor(name, o)
 		n.Builtin = own != nil
+	case slices.ContainsFunc(p.View.StandIns(), func(dir view.StandIn) bool { return dir.Home && host.Within(dir.Path, name) }):
+		n.Attributes = p.homeAttributes()
 	}
 	if name == "/" { // so that /input.json is a place for any caller to write
 		n.UID, n.Mode = p.User.UID, n.Mode|unix.S_IRWXU
@@ -456,4 +458,8 @@ func StoreParents(own string) []string {
 		parents = append(parents, host.RealPath(path.Clean(temp)))
 	}
 	return parents
+}
+
+func (p *Planner) homeAttributes() cred.Attributes {
+	return cred.Attributes{Mode: unix.S_IFDIR | 0o755, UID: p.User.UID, GID: p.User.GID}
 }
