@@ -39,7 +39,7 @@ func compareRandomOperations(t *testing.T, firstSeed, lastSeed int) {
 	must(t, os.WriteFile(program, fileOps, 0o644))
 	first := ""
 	if harness.UserOverlay() { // see userOverlayDiffers
-		first = "cd top; cp a/c copy; rm a/c b/c; ln copy a/c; mv copy b/c; for dir in */; do mv \"$dir\" moved; mv moved \"$dir\"; done; cd ..\n"
+		first = "cd top; cp a/c copy; rm a/c b/c; ln copy a/c; mv copy b/c; for dir in a b d $'\\xff\\xfe'; do mv \"$dir\" moved; mv moved \"$dir\"; done; cd ..\n"
 	}
 	for seed := firstSeed; seed <= lastSeed; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {

@@ -47,6 +47,9 @@ func (t *tracer) shutDown() {
 	for _, task := range t.tasks {
 		task.kill()
 	}
+	if l := &t.launcher; l.mounting.paused {
+		_ = syscall.Kill(l.pid, syscall.SIGKILL) // it is no task yet
+	}
 	t.cloning = 0
 	t.killUnclaimed()
 	for {

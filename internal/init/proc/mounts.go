@@ -14,6 +14,7 @@ type mounting struct {
 	calls  []wire.Call // Setup's, then MakeRoot's
 	steps  []*step     // one for each
 	resume *step       // where the launcher goes on after its pause
+	paused bool
 }
 
 func (t *tracer) hasMounts() bool { return len(t.setup.Mounts.First) > 0 }
@@ -46,6 +47,8 @@ func (m *mounting) add(s *script, calls []wire.Call) {
 // finishMounts runs during the pause. It asks for the rest of the calls, and puts them next in the script.
 func (t *tracer) finishMounts() {
 	l := &t.launcher
+	l.mounting.paused = true
+	defer func() { l.mounting.paused = false }()
 	free, _ := syscall.Dup(l.wakeFD) // if this fails, so does the first call that needs a descriptor
 	closeAll([]int{free})
 	t.link.send(wire.Event{Kind: wire.Mounting, Tid: int32(l.pid), Caller: int32(free)})
