@@ -19,7 +19,7 @@ var tiers = [][]string{
 	{"/cmd/bvisor"}, {"/chaos"}, {""}, {"/actors"}, {"/syscalls"}, {"/procfs", "/vfs/portable", "/vfs/kernel"},
 	{"/threads", "/vfs/portable/overlay", "/vfs/locks"}, {"/vfs/portable/store", "/vfs/portable/inotify", "/vfs/kernel/store"},
 	{"/vfs", "/vfs/kernel/plan"},
-	{"/internal/changes", "/vfs/fdtable"}, {"/vfs/view"}, {"/vfs/host"}, {"/threads/cred", "/notif"},
+	{"/internal/changes", "/vfs/fdtable"}, {"/vfs/view"}, {"/vfs/host"}, {"/threads/acl"}, {"/threads/cred", "/notif"},
 }
 
 type listedPackage struct {

@@ -242,8 +242,8 @@ func (s *Sandbox) WriteFileWith(name string, data []byte, options WriteOptions) 
 // can be closed first. ctx bounds only the start.
 //
 // No data is copied until one of them writes to a file, except that of files which are open for
-// writing at this moment. The fork has limits and a lifetime of its own, the present network
-// rules and secrets, and a free host port for each mapped one. Shared paths stay shared.
+// writing at this moment. KernelEngine copies all that the sandbox has written. The fork has limits and
+// a lifetime of its own, the present network rules and secrets, and a free host port for each mapped one. Shared paths stay shared.
 func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) { return nil, platform.ErrUnsupported }
 
 // ForkWith is Fork for a sandbox with other limits, network rules or variables.

@@ -32,7 +32,7 @@ func changeRows() []row {
 func mkdirat(c FileCall) Verdict {
 	p, errno := c.path(0, 1, 0)
 	if errno == 0 {
-		errno = c.FS.Mkdir(p, uint32(c.Args[2])&^c.Thread.Umask())
+		errno = c.FS.Mkdir(p, uint32(c.Args[2]))
 	}
 	return Errno(errno)
 }
@@ -40,7 +40,7 @@ func mkdirat(c FileCall) Verdict {
 func mknodat(c FileCall) Verdict {
 	p, errno := c.path(0, 1, 0)
 	if errno == 0 {
-		errno = c.FS.Mknod(p, uint32(c.Args[2])&^c.Thread.Umask())
+		errno = c.FS.Mknod(p, uint32(c.Args[2]))
 	}
 	return Errno(errno)
 }

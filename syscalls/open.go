@@ -80,7 +80,7 @@ func (c FileCall) open(p portable.Path, flags int, mode uint32) Verdict {
 	if c.lacksDescriptor(flags) {
 		return Errno(unix.EMFILE)
 	}
-	opened, err := c.FS.Open(p, flags, mode&^c.Thread.Umask())
+	opened, err := c.FS.Open(p, flags, mode)
 	if err != nil {
 		return outcome(err)
 	}

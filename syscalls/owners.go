@@ -161,7 +161,7 @@ func (c *Call) Identify(table *fdtable.Table) {
 
 // Caller returns the call's thread, as the filesystem knows it.
 func (c *Call) Caller() vfs.Caller {
-	return vfs.Caller{Cred: c.Thread.Cred(), Tid: c.Tid, Refusals: refusals{c}}
+	return vfs.Caller{Cred: c.Thread.Cred(), Tid: c.Tid, Umask: c.Thread.Umask(), Refusals: refusals{c}}
 }
 
 // refusals puts the filesystem's refusals down to a call.

@@ -18,7 +18,7 @@ func xattrChangeRows() []row {
 }
 
 func threeForms(name string, act func(FileCall, portable.Node) Verdict) []row {
-	const note = "only user.*, and trusted.* for root"
+	const note = "only ACLs, user.*, and trusted.* for root"
 	return []row{
 		virtual(name, on(atPath, act)).noted(note),
 		virtual("l"+name, on(atSymlink, act)).noted(note),

@@ -13,6 +13,8 @@ type Caller struct {
 	Cred *cred.Cred
 	// Tid is the host id of the thread that /proc/self means. It is zero for the API.
 	Tid int
+	// Umask is for the portable engine's own calls, which apply it unless a directory has a default ACL.
+	Umask uint32
 	// Refusals, if set, is told why the sandbox refused something.
 	Refusals Refusals
 }

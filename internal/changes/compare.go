@@ -310,6 +310,7 @@ func (c *comparison) compare(path string, guest, old *node, moved int64) (change
 		bornBeforeMove := old.stat.Mask&unix.STATX_BTIME != 0 && host.Nanos(old.stat.Btime) < moved
 		change.Unseen = known && origin.Kind() != old.kind() || !known && !bornBeforeMove
 	}
+	change.settleACLs()
 	change.Opaque = change.New.IsDir() && change.Old.IsDir() && (c.covered || change.New.Source != path && (known || moved != 0))
 	if change.Kind, err = c.kindOf(&change, guest); change.Kind == Untouched && c.covered {
 		change.Kind = Touched

@@ -178,6 +178,7 @@ func (im *importer) member(h *tar.Header) error {
 		present, _ := im.survey.describe(n)
 		m.Stale = m.base == staleBase || m.base != baseOf(im.ctx, im.survey, present)
 		m.Unseen = m.Stale && kindOfBase(m.base) != present.Kind()
+		m.New.keepACLs(present)
 	}
 	im.placement.record(&m.Member)
 	file, err := im.to.Put(&m.Member)

@@ -128,5 +128,8 @@ func parseObject(h *tar.Header) (*Object, error) {
 			o.Xattrs[unescapeXattr.Replace(name)] = value
 		}
 	}
+	if !o.checkACLs() {
+		return nil, errors.New("it has an ACL that is not valid")
+	}
 	return o, nil
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/sys"
+	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/vfs/host"
 )
 
@@ -180,6 +181,9 @@ func (a *applier) fill(file *os.File, s *step) error {
 		keepAccessControl(self, s.hostPath())
 	}
 	if err == nil {
+		err = setACLs(self, nil, o.Xattrs)
+	}
+	if err == nil {
 		err = setOwnerAndMode(self, o, 0)
 	}
 	if err == nil {
@@ -195,9 +199,9 @@ func (a *applier) fill(file *os.File, s *step) error {
 func finishDir(s *step) error {
 	return onDir(s.hostPath(), func(self string, st *unix.Stat_t) (err error) {
 		if s.Old.IsDir() {
-			err = setXattrs(self, st.Mode, s.Old.Xattrs, s.New.Xattrs)
+			err = errors.Join(setXattrs(self, st.Mode, s.Old.Xattrs, s.New.Xattrs), setACLs(self, s.Old.Xattrs, s.New.Xattrs))
 		} else {
-			err = unix.UtimesNano(self, onlyMtime(s.New))
+			err = errors.Join(unix.UtimesNano(self, onlyMtime(s.New)), setACLs(self, nil, s.New.Xattrs))
 		}
 		// A directory keeps a setgid bit that the host gave it.
 		return errors.Join(err, setOwnerAndMode(self, s.New, st.Mode&unix.S_ISGID))
@@ -228,7 +232,7 @@ func setXattrs(self string, mode uint32, was, is map[string]string) error {
 	}
 	_ = unix.Chmod(self, mode&0o7777|0o600) // the mode is set afterwards
 	for name := range was {
-		if _, stays := is[name]; !stays {
+		if _, stays := is[name]; !stays && !acl.IsName(name) {
 			if err := unix.Removexattr(self, name); err != nil {
 				return err
 			}
@@ -244,14 +248,14 @@ func setXattrs(self string, mode uint32, was, is map[string]string) error {
 	return nil
 }
 
-// keepAccessControl copies the ACL and label of the file that is replaced, which guests never see.
+// keepAccessControl copies the ACL and label of the file that is replaced.
 func keepAccessControl(self, replaced string) {
 	fd, errno := host.Open(replaced)
 	if errno != 0 {
 		return
 	}
 	defer sys.Close(fd)
-	for _, name := range [...]string{"system.posix_acl_access", "security.selinux"} {
+	for _, name := range [...]string{acl.AccessName, "security.selinux"} {
 		if size, _ := unix.Getxattr(sys.FDPath(fd), name, nil); size > 0 {
 			value := make([]byte, size)
 			if size, err := unix.Getxattr(sys.FDPath(fd), name, value); err == nil {

@@ -160,7 +160,7 @@ func (s *Survey) checkReadable(path string, kind uint32) unix.Errno {
 	if kind == unix.S_IFDIR {
 		want |= unix.X_OK
 	}
-	if !s.rights.Could(cred.AttributesOf(o.Stat), want) {
+	if !s.rights.CouldUse(o, want) {
 		return unix.EACCES
 	}
 	return 0
@@ -175,7 +175,7 @@ func (s *Survey) describe(n *node) (o *Object, errno unix.Errno) {
 	if n.source() != "" {
 		below, errno = s.finder.FindAgain(n.source(), n.kind())
 	}
-	if below.Stat != nil && !s.rights.Could(cred.AttributesOf(below.Stat), unix.R_OK) {
+	if below.Stat != nil && !s.rights.CouldUse(below, unix.R_OK) {
 		below.FD = -1 // which has no xattrs
 	}
 	if n.entry != nil {
@@ -219,7 +219,7 @@ func xattrsOf(o host.Object) (map[string]string, unix.Errno) {
 	if o.Stat == nil || o.FD < 0 || host.KindOf(o.Stat) != unix.S_IFREG && host.KindOf(o.Stat) != unix.S_IFDIR {
 		return nil, 0
 	}
-	return o.UserXattrs()
+	return o.KeptXattrs()
 }
 
 // Open opens a regular file for reading. ENOENT means that the host has just lost its own side of a change.

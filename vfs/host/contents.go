@@ -63,10 +63,8 @@ const (
 	MaxXattr = 64 << 10
 )
 
-// UserXattrs returns the object's extended attributes in the user namespace.
-func (o Object) UserXattrs() (map[string]string, unix.Errno) {
-	return o.Xattrs(func(name string) bool { return strings.HasPrefix(name, UserXattrPrefix) })
-}
+// KeptXattrs returns the object's ACLs, and its extended attributes in the user namespace.
+func (o Object) KeptXattrs() (map[string]string, unix.Errno) { return o.Xattrs(IsKeptXattr) }
 
 var xattrBuffers = sync.Pool{New: func() any { return new([MaxXattr]byte) }}
 

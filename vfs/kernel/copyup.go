@@ -83,7 +83,7 @@ func (op *Op) moveTree(parent object, name string, newParent object, newName str
 	for _, entry := range entries {
 		errno = cmp.Or(errno, op.moveTree(old, entry.Name, made, entry.Name))
 	}
-	xattrs, _ := old.UserXattrs()
+	xattrs, _ := old.KeptXattrs()
 	setAttributes(made, cred.AttributesOf(old.Stat), xattrs)
 	setTimes(made, old.Stat.Atime, old.Stat.Mtime)
 	return cmp.Or(errno, sys.Errno(unix.Unlinkat(parent.FD, name, unix.AT_REMOVEDIR)))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/bvisor/bvisor/internal/changes"
 	"github.com/bvisor/bvisor/internal/sys"
+	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/host"
@@ -237,7 +238,7 @@ func (im *importer) updateDir(dir object, m *changes.Member) error {
 	if !im.user.Owns(was.UID) && (m.New.Mode != was.Mode || !im.user.May(was, unix.W_OK)) {
 		return changes.ErrNotOwned
 	}
-	had, _ := dir.UserXattrs()
+	had, _ := dir.KeptXattrs()
 	for name := range had {
 		_ = unix.Removexattr(dir.Path(), name)
 	}
@@ -265,7 +266,7 @@ func (im *importer) link(at entry, m *changes.Member) error {
 // copy stands in for a link between two overlays.
 func (im *importer) copy(from object, to entry) error {
 	o := &changes.Object{Attributes: cred.AttributesOf(from.Stat), Mtime: host.Timespec(from.Stat.Mtime)}
-	o.Xattrs, _ = from.UserXattrs()
+	o.Xattrs, _ = from.KeptXattrs()
 	o.Target, _ = host.ReadlinkAt(from.FD, "")
 	fd, err := im.create(to, o, o.Attributes)
 	if fd < 0 {
@@ -326,12 +327,19 @@ func (im *importer) applyAttributes(target object, o *changes.Object, replaced c
 	if a.UID, a.GID = changes.ImportedOwner(im.user, o, replaced); a.IsDir() {
 		a.Mode |= unix.S_IRWXU
 	}
-	for name, value := range o.Xattrs {
+	if !a.IsDir() && o.Xattrs[acl.AccessName] == (acl.List{}).Value() {
+		if errno := im.op.store.NoteRemovedACL(im.op.upperOf(target.path)); errno != 0 {
+			return errno
+		}
+	}
+	// An ACL comes last, since it may take away the right to set the others.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(o.Xattrs))) {
+		value := o.Xattrs[name]
 		if strings.HasPrefix(name, "trusted.") { // guests of this engine cannot see it
 			continue
 		}
 		var err error = unix.EPERM
-		if strings.HasPrefix(name, host.UserXattrPrefix) {
+		if host.IsKeptXattr(name) {
 			err = unix.Setxattr(target.Path(), name, []byte(value), 0)
 		}
 		if err == unix.ENOSPC {

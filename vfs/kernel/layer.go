@@ -12,6 +12,7 @@ import (
 
 	"github.com/bvisor/bvisor/internal/changes"
 	"github.com/bvisor/bvisor/internal/sys"
+	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/host"
 	"github.com/bvisor/bvisor/vfs/kernel/plan"
@@ -141,7 +142,7 @@ func (r *layerReader) entryOf(at place, item *store.Item) (*changes.Entry, error
 func newEntry(item *store.Item) *changes.Entry {
 	return &changes.Entry{
 		Attributes: cred.AttributesOf(item.Stat), ID: host.IDOf(item.Stat), Nlink: item.Stat.Nlink, Mtime: item.Stat.Mtime,
-		Target: item.Target, Xattrs: item.UserXattrs(), Changed: true,
+		Target: item.Target, Xattrs: item.KeptXattrs(), Changed: true,
 	}
 }
 
@@ -182,7 +183,14 @@ func (r *layerReader) trace(e *changes.Entry, at place, item *store.Item) {
 		if e.ID = cmp.Or(o.ID, e.ID); e.Attributes == o.shown {
 			e.Attributes = o.Attributes
 		}
-		if maps.Equal(e.Xattrs, r.hostXattrs(at.lower)) {
+		onHost := r.hostXattrs(at.lower)
+		for name, value := range onHost {
+			// In a user namespace, a mask's directories lack the host's ACLs.
+			if !r.privileged && acl.IsName(name) && e.Xattrs[name] == "" && r.plan.Find(at.lower) != nil {
+				e.Xattrs[name] = value
+			}
+		}
+		if maps.Equal(e.Xattrs, onHost) {
 			e.Xattrs = nil
 		}
 	case at.lineage != "":
@@ -198,7 +206,7 @@ func (e *Engine) hostXattrs(name string) map[string]string {
 		return nil
 	}
 	defer sys.Close(o.FD)
-	xattrs, _ := o.UserXattrs() // what cannot be read was not copied up either
+	xattrs, _ := o.KeptXattrs() // what cannot be read was not copied up either
 	return xattrs
 }
 

@@ -253,7 +253,7 @@ func (op *Op) enterProcess(name, rest string) (object, string, unix.Errno) {
 
 // checkMode makes the check that the kernel cannot, because the supervisor is not the caller.
 func (op *Op) checkMode(o object, want uint32) unix.Errno {
-	if op.cred.Foreign && !op.cred.May(cred.AttributesOf(o.Stat), want) {
+	if op.cred.Foreign && !o.Allows(op.cred, want) {
 		return unix.EACCES
 	}
 	return 0

@@ -34,7 +34,7 @@ func (w cowWriter) create(at place, mode uint32, target string) (Node, unix.Errn
 	if mode&unix.S_IFMT == unix.S_IFDIR && entry.Dir.Depth() >= overlay.MaxDepth {
 		return Node{}, unix.ENAMETOOLONG
 	}
-	in := tree.NewInode(entry.Dir, mode, w.op.cred)
+	in := w.op.newInode(entry.Dir, mode)
 	tree.SetTarget(in, target)
 	tree.Attach(entry, in)
 	in.Ctime = in.Btime
@@ -55,7 +55,7 @@ func (w cowWriter) createFile(at place, flags int, mode uint32) (Opened, unix.Er
 	if errno != 0 {
 		return Opened{}, errno
 	}
-	in := tree.NewInode(entry.Dir, unix.S_IFREG|mode, w.op.cred)
+	in := w.op.newInode(entry.Dir, unix.S_IFREG|mode)
 	tree.Attach(entry, in)
 	in.Btime, in.Ctime = b.Born, b.Born
 	tree.Events.Entry(entry.Event(), in, unix.IN_CREATE)
@@ -80,7 +80,7 @@ func (w cowWriter) createUnnamed(dir Node, flags int, mode uint32) (Opened, unix
 	if errno != 0 {
 		return Opened{}, errno
 	}
-	in := tree.NewInode(dir.in, unix.S_IFREG|mode, w.op.cred)
+	in := w.op.newInode(dir.in, unix.S_IFREG|mode)
 	in.Btime, in.Ctime, in.Last = b.Born, b.Born, overlay.Link{Dir: dir.in, Name: "#" + b.Name}
 	if tree.SetBlob(in, b); flags&unix.O_EXCL == 0 {
 		tree.KeepLinkable(in, fd)

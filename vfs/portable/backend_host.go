@@ -39,7 +39,7 @@ func (r hostReader) xattrs(n Node) (map[string]string, unix.Errno) {
 	if errno != 0 || !r.op.mayRead(o) {
 		return nil, 0 // it has left the host since it was found, or is not the sandbox's to read
 	}
-	return o.UserXattrs()
+	return o.KeptXattrs()
 }
 
 // path starts from the nearest directory above that the overlay holds, since that may have been renamed.

@@ -27,7 +27,7 @@ func (w sharedWriter) checkWrite(n Node) unix.Errno {
 		want |= unix.X_OK
 	}
 	errno := w.private.checkWrite(n)
-	if errno == 0 && !op.hostAllows(n, func(a cred.Attributes) bool { return op.rights.May(a, want) }) {
+	if errno == 0 && !op.mayUseOnHost(n, want) {
 		errno = unix.EACCES
 	}
 	return errno
@@ -47,7 +47,7 @@ func (w sharedWriter) open(n Node, flags int) (Opened, error) {
 	if errno != 0 {
 		return Opened{}, errno
 	}
-	if !op.rights.May(cred.AttributesOf(o.Stat), accessFor(flags)) {
+	if !op.rights.MayUse(o, accessFor(flags)) {
 		return Opened{}, unix.EACCES
 	}
 	if accessFor(flags)&unix.W_OK != 0 && o.IsPrivileged() {
@@ -114,6 +114,7 @@ func (w sharedWriter) create(at place, mode uint32, target string) (Node, unix.E
 	if kind == unix.S_IFSOCK || kind == unix.S_IFIFO {
 		return w.private.create(at, mode, target)
 	}
+	mode = w.private.op.modeIn(&at.dir, mode)
 	return Node{}, w.inDir(at, func(dir int) unix.Errno {
 		var err error
 		switch {
@@ -139,7 +140,7 @@ func (w sharedWriter) create(at place, mode uint32, target string) (Node, unix.E
 
 func (w sharedWriter) createFile(at place, flags int, mode uint32) (Opened, unix.Errno) {
 	fd := -1
-	mode &^= privilegeBits
+	mode = w.private.op.modeIn(&at.dir, mode) &^ privilegeBits
 	errno := w.inDir(at, func(dir int) (errno unix.Errno) {
 		fd, errno = host.OpenAt(dir, at.name, flags&passedFlags|unix.O_CREAT|unix.O_EXCL, mode)
 		return errno

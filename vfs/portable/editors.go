@@ -2,11 +2,11 @@ package portable
 
 import (
 	"maps"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/sys"
+	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/host"
 	"github.com/bvisor/bvisor/vfs/portable/overlay"
@@ -120,14 +120,14 @@ func (e overlayEditor) editXattrs(n Node, change func(map[string]string) unix.Er
 }
 
 // realEditor changes the metadata of a shared or anonymous object itself. It gives it nothing that
-// the host would honour: no privilege bit, owner, ACL or capability.
+// the host would honour: no privilege bit, owner or capability. An ACL grants no more than a mode can.
 type realEditor struct{ op *Op }
 
 // edit checks that the sandbox's user owns a shared object or, if that is enough, may write to it.
 func (e realEditor) edit(n *Node, writerMay bool, apply func(path string) error) unix.Errno {
 	o, errno := e.op.real(n)
 	if rights := &e.op.rights; errno == 0 && n.shared {
-		if a := cred.AttributesOf(o.Stat); !rights.Owns(a) && (!writerMay || !rights.May(a, unix.W_OK)) {
+		if a := cred.AttributesOf(o.Stat); !rights.Owns(a) && (!writerMay || !rights.MayUse(o, unix.W_OK)) {
 			errno = unix.EPERM
 		}
 	}
@@ -165,9 +165,9 @@ func (e realEditor) removeXattr(n Node, name string) unix.Errno {
 }
 
 func (e realEditor) editXattr(n *Node, name string, apply func(path string) error) unix.Errno {
-	if !strings.HasPrefix(name, host.UserXattrPrefix) {
+	if !host.IsKeptXattr(name) {
 		return unix.EPERM
 	}
 	notSticky := e.op.hostAllows(*n, func(a cred.Attributes) bool { return !a.IsDir() || a.Mode&unix.S_ISVTX == 0 })
-	return e.edit(n, notSticky, apply)
+	return e.edit(n, notSticky && !acl.IsName(name), apply)
 }

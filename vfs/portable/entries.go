@@ -77,7 +77,7 @@ func (op *Op) create(p Path, mode uint32, target string) (Node, unix.Errno) {
 	return w.create(at, mode, target)
 }
 
-// Mkdir makes a directory. Here and below, the umask is already applied to mode.
+// Mkdir makes a directory.
 func (op *Op) Mkdir(p Path, mode uint32) unix.Errno {
 	_, errno := op.create(p, unix.S_IFDIR|mode&0o1777, "")
 	return errno
@@ -116,7 +116,7 @@ func (op *Op) Link(n Node, p Path) error {
 		return unix.EXDEV
 	}
 	a, errno := op.attributes(&n)
-	if errno == 0 && !op.cred.Owns(a.UID) && (n.kind != unix.S_IFREG || !op.cred.May(a, unix.R_OK|unix.W_OK)) {
+	if errno == 0 && !op.cred.Owns(a.UID) && (n.kind != unix.S_IFREG || !op.may(&n, a, unix.R_OK|unix.W_OK)) {
 		errno = unix.EPERM // fs.protected_hardlinks
 	}
 	if errno == 0 {

@@ -22,6 +22,7 @@ type Op struct {
 	cred     *cred.Cred
 	rights   view.Rights
 	tid      int
+	umask    uint32
 	refusals vfs.Refusals
 	finder   view.Finder
 }
@@ -32,7 +33,7 @@ func (fs *FS) Begin(caller vfs.Caller) *Op {
 	if fs.spareOp = nil; op == nil {
 		op = new(Op)
 	}
-	*op = Op{fs: fs, overlay: fs.overlay, cred: caller.Cred, tid: caller.Tid, refusals: caller.Refusals, finder: fs.view.Finder(fs.host)}
+	*op = Op{fs: fs, overlay: fs.overlay, cred: caller.Cred, tid: caller.Tid, umask: caller.Umask, refusals: caller.Refusals, finder: fs.view.Finder(fs.host)}
 	op.rights = fs.view.Rights(fs.user)
 	return op
 }
@@ -100,7 +101,7 @@ func (op *Op) openToRun(n *Node) (*hostfile.File, *vfs.Stat, unix.Errno) {
 
 func (op *Op) openRealFor(use uint32, n *Node, flags int, table *hostfile.Table) (*hostfile.File, *vfs.Stat, unix.Errno) {
 	o, errno := op.real(n)
-	if errno == 0 && !op.mayRead(o) && !op.rights.May(cred.AttributesOf(o.Stat), use) {
+	if errno == 0 && !op.mayRead(o) && !op.rights.MayUse(o, use) {
 		errno = unix.EACCES
 	}
 	if errno != 0 {

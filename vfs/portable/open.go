@@ -22,7 +22,7 @@ type Opened struct {
 	Rendezvous *Rendezvous
 }
 
-// Open opens or creates a file as open(2) does. The umask is already applied to mode.
+// Open opens or creates a file as open(2) does.
 func (op *Op) Open(p Path, flags int, mode uint32) (Opened, error) {
 	file, err := op.open(p, flags, mode)
 	if file.File != nil && file.File.node.kind == unix.S_IFREG && op.tid != 0 {

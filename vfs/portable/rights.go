@@ -34,7 +34,7 @@ func (op *Op) mayList(dir *Node) unix.Errno {
 }
 
 func (op *Op) mayRead(o host.Object) bool {
-	return op.rights.Could(cred.AttributesOf(o.Stat), unix.R_OK)
+	return op.rights.CouldUse(o, unix.R_OK)
 }
 
 // isEmptyOnHost reports whether the host's file behind n has no bytes, so that copying it takes no right to read it. dpkg's
@@ -51,6 +51,15 @@ func (op *Op) hostAllows(n Node, allowed func(cred.Attributes) bool) bool {
 	}
 	o, errno := op.real(&n)
 	return errno == 0 && allowed(cred.AttributesOf(o.Stat))
+}
+
+// mayUseOnHost is hostAllows for a mask of R_OK, W_OK and X_OK.
+func (op *Op) mayUseOnHost(n Node, want uint32) bool {
+	if !op.rights.Limited() || n.hostPath() == "" {
+		return true
+	}
+	o, errno := op.real(&n)
+	return errno == 0 && op.rights.MayUse(o, want)
 }
 
 // mayTakeOut checks the sandbox's right to remove an entry of a shared directory, which it may write.

@@ -41,19 +41,10 @@ func (op *Op) Access(n Node, want uint32) unix.Errno {
 	if errno == 0 && want&unix.W_OK != 0 {
 		errno = w.checkWrite(n)
 	}
-	if errno == 0 && !op.cred.May(a, want) && !op.allowedByACL(&n, want) {
+	if errno == 0 && !op.may(&n, a, want) {
 		errno = unix.EACCES
 	}
 	return errno
-}
-
-// allowedByACL asks the kernel about a host object whose mode bits say no.
-func (op *Op) allowedByACL(n *Node, want uint32) bool {
-	if !op.cred.LikeSupervisor() || n.hostPath() == "" || n.isChanged() {
-		return false
-	}
-	o, errno := op.real(n)
-	return errno == 0 && unix.Faccessat2(o.FD, "", want, unix.AT_EMPTY_PATH|unix.AT_EACCESS) == nil
 }
 
 // Readlink returns a symlink's text.

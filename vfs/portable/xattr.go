@@ -7,19 +7,20 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/host"
 )
 
-// checkXattrName allows the user namespace of extended attributes, and the trusted one for root. The
-// others hold ACLs, capabilities and labels, which the overlay would not enforce. refusal is the error
+// checkXattrName allows ACLs, the user namespace of extended attributes, and the trusted one for root. The
+// others hold capabilities and labels, which the overlay would not enforce. refusal is the error
 // for a name that Linux keeps for the privileged.
 func checkXattrName(c *cred.Cred, name string, refusal unix.Errno) unix.Errno {
 	space, rest, _ := strings.Cut(name, ".")
 	switch {
 	case name == host.UserXattrPrefix:
 		return unix.EINVAL
-	case rest != "" && (space == "user" || space == "trusted" && c.UID == 0):
+	case acl.IsName(name), rest != "" && (space == "user" || space == "trusted" && c.UID == 0):
 		return 0
 	case space == "trusted" || space == "security":
 		return refusal
@@ -34,6 +35,9 @@ func (op *Op) xattrs(n Node) (map[string]string, unix.Errno) {
 
 // GetXattr returns the value of an extended attribute.
 func (op *Op) GetXattr(n Node, name string) (string, unix.Errno) {
+	if acl.IsName(name) {
+		return op.getACL(n, name)
+	}
 	errno := checkXattrName(op.cred, name, unix.ENODATA)
 	if errno == 0 {
 		errno = op.Access(n, unix.R_OK)
@@ -52,11 +56,15 @@ func (op *Op) GetXattr(n Node, name string) (string, unix.Errno) {
 // ListXattrs returns the names of an object's extended attributes.
 func (op *Op) ListXattrs(n Node) ([]string, unix.Errno) {
 	xattrs, errno := op.xattrs(n)
-	return slices.Sorted(maps.Keys(xattrs)), errno
+	removed := func(name string) bool { return acl.IsName(name) && len(acl.In(xattrs, name)) == 0 }
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(xattrs)), removed), errno
 }
 
 // SetXattr sets an extended attribute, honouring XATTR_CREATE and XATTR_REPLACE.
 func (op *Op) SetXattr(n Node, name string, value []byte, flags int) unix.Errno {
+	if acl.IsName(name) {
+		return op.setACL(n, name, value)
+	}
 	e, errno := op.xattrEditor(&n, name)
 	if errno != 0 {
 		return errno
@@ -66,6 +74,9 @@ func (op *Op) SetXattr(n Node, name string, value []byte, flags int) unix.Errno 
 
 // RemoveXattr removes an extended attribute.
 func (op *Op) RemoveXattr(n Node, name string) unix.Errno {
+	if acl.IsName(name) {
+		return op.setACL(n, name, nil)
+	}
 	e, errno := op.xattrEditor(&n, name)
 	if errno != 0 {
 		return errno

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/sys"
+	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/host"
 )
@@ -38,6 +39,16 @@ func (r *Rights) Limited() bool { return r.user != nil }
 // May checks a mask of R_OK, W_OK and X_OK.
 func (r *Rights) May(a cred.Attributes, want uint32) bool {
 	return r.user == nil || r.user.May(a, want)
+}
+
+// MayUse is May for an object that is at hand, whose ACL counts too.
+func (r *Rights) MayUse(o host.Object, want uint32) bool {
+	return r.user == nil || o.Allows(r.user, want)
+}
+
+// CouldUse is the same for Could.
+func (r *Rights) CouldUse(o host.Object, want uint32) bool {
+	return r.Owns(cred.AttributesOf(o.Stat)) || r.MayUse(o, want)
 }
 
 // Owns reports whether the user could change an object's mode.
@@ -92,7 +103,8 @@ func (r *Rights) Found(name string, st *host.Stat) {
 	if r.user == nil {
 		return
 	}
-	if a := cred.AttributesOf(st); a.IsDir() && host.Within(r.open, path.Dir(name)) && (r.Could(a, unix.X_OK) || r.isReplaced(name)) {
+	a, list := cred.AttributesOf(st), func() acl.List { return host.ACLAt(r.view.places.Host(name), acl.AccessName) }
+	if a.IsDir() && host.Within(r.open, path.Dir(name)) && (r.Owns(a) || acl.May(r.user, a, unix.X_OK, list) || r.isReplaced(name)) {
 		r.open = name
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/sys"
+	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/vfs/host"
 )
 
@@ -64,8 +65,8 @@ func (i *Item) Links(onHost uint32) uint32 {
 	return uint32(int(onHost) + difference)
 }
 
-// UserXattrs returns the extended attributes in the user namespace, as guests see them.
-func (i *Item) UserXattrs() map[string]string {
+// KeptXattrs returns the ACLs and the extended attributes in the user namespace, as guests see them.
+func (i *Item) KeptXattrs() map[string]string {
 	shown := map[string]string{}
 	for name, value := range i.Xattrs {
 		if rest, own := strings.CutPrefix(name, i.prefix); own {
@@ -75,11 +76,24 @@ func (i *Item) UserXattrs() map[string]string {
 			}
 			name = i.prefix + rest
 		}
-		if strings.HasPrefix(name, host.UserXattrPrefix) {
+		if host.IsKeptXattr(name) {
 			shown[name] = value
 		}
 	}
+	if _, removed := i.Xattrs[i.prefix+removedACL]; removed && shown[acl.AccessName] == "" {
+		shown[acl.AccessName] = acl.List{}.Value()
+	}
 	return shown
+}
+
+// removedACL is among overlayfs's own attributes, where guests do not see it.
+const removedACL = "bvisor-removed-acl"
+
+// NoteRemovedACL records that a file is not to take the ACL of the host's file that it replaces.
+func (s *Store) NoteRemovedACL(name string) unix.Errno {
+	return s.In(path.Dir(name), func(dir int) unix.Errno {
+		return sys.Errno(unix.Lsetxattr(sys.FDPath(dir)+"/"+path.Base(name), s.prefix+removedACL, nil, 0))
+	})
 }
 
 // List returns a directory's entries. It gives the details of those that examine picks, or of all if that is nil.

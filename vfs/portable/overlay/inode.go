@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/host"
 	"github.com/bvisor/bvisor/vfs/portable/inotify"
@@ -58,6 +59,8 @@ type Inode struct {
 	Target  string            // of a symlink
 	Device  *Device
 	Xattrs  map[string]string // replaced as a whole, never changed in place
+	// HostACLs caches the access and default lists that show through, once it has Changed.
+	HostACLs *[2]acl.List
 
 	Blob    *store.Blob // the data of a file or FIFO
 	Seed    []byte      // what a provided file holds until it has a Blob
@@ -78,6 +81,7 @@ func FromHost(path string, st *host.Stat) *Inode {
 // TakeStat makes the inode, and its Origin, what the host object is now.
 func (in *Inode) TakeStat(st *host.Stat) {
 	in.Attributes, in.Nlink, in.Origin = cred.AttributesOf(st), st.Nlink, host.VersionOf(st)
+	in.HostACLs = nil
 	in.Taken = time.Now().UnixNano() // not the coarse clock: a host change in the same tick must count as earlier
 	in.Atime, in.Mtime, in.Ctime, in.Btime = st.Atime, st.Mtime, st.Ctime, st.Btime
 }
