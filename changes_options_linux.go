@@ -13,8 +13,9 @@ import (
 
 // filter returns what the options leave out, which may be nil.
 func (s *Sandbox) filter(options ChangeOptions) (*changes.Filter, error) {
+	dir := s.realDir()
 	return changes.NewFilter(changes.FilterOptions{
-		Gitignore: options.Gitignore, Exclude: options.Exclude, WorkDir: s.realDir(),
+		Gitignore: options.Gitignore, Exclude: options.Exclude, WorkDir: dir, HostDir: s.tree.Places.Host(dir),
 		// Guests are not given the variables that move the user's git settings, unless the caller asks.
 		Env: func(name string) string { return cmp.Or(lookUpVariable(s.env, name), os.Getenv(name)) },
 	})

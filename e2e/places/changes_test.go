@@ -89,6 +89,19 @@ func TestApplyGuardsTheSource(t *testing.T) {
 	harness.SameLines(t, "removed\n", harness.Native(t, dir, "test ! -e p/removed; cat other/removed"))
 }
 
+func TestFiltersKnowTheSource(t *testing.T) {
+	harness.Require(t, "git")
+	dir := hostDir(t, project+"git init -q; echo '*.log' >.gitignore; : >tracked.log; git add -f .")
+	cfg := mounted(t, dir, "p:/deep/er")
+	cfg.Dir = "/deep/er"
+	sb := harness.New(t, cfg)
+	harness.Bash(t, sb, "git rm -qf tracked.log; : >new.log; : >excluded")
+	changes, err := sb.ChangesWith(harness.Context(t), bvisor.ChangeOptions{Gitignore: true, Exclude: []string{dir + "/p/excluded", ".git"}})
+	if got := spell(changes); err != nil || got != "deleted /deep/er/tracked.log" {
+		t.Errorf("%s, %v", got, err)
+	}
+}
+
 func TestForksResetsAndPools(t *testing.T) {
 	ctx, dir := harness.Context(t), hostDir(t, project)
 	sb := harness.New(t, mounted(t, dir, "p:/workspace"))

@@ -22,6 +22,8 @@ type FilterOptions struct {
 	Exclude []string
 	// WorkDir is where the patterns start. Outside it, they start at the root that holds the change.
 	WorkDir string
+	// HostDir, if set, is where that is on the host.
+	HostDir string
 	Env     git.Environment
 }
 
@@ -56,6 +58,8 @@ func (f *Filter) exclude(pattern string) error {
 	if strings.HasPrefix(body, "./") {
 		body = body[1:]
 	} else if rest, inside := strings.CutPrefix(body, f.options.WorkDir+"/"); inside {
+		body = "/" + rest
+	} else if rest, inside := strings.CutPrefix(body, f.options.HostDir+"/"); inside {
 		body = "/" + rest
 	}
 	parts := strings.Split(strings.TrimSuffix(strings.TrimPrefix(body, "/"), "/"), "/")

@@ -34,12 +34,17 @@ func (t tree) child(dir *node, name string) (n *node) {
 		return nil
 	}
 	if t.isHost {
-		n, _ = s.onHost(host.Join(dir.path, name))
+		below := s.places().FollowLink(host.Join(dir.path, name))
+		if n, _ = s.onHost(below); n == nil && s.places().Pins(below) { // the way to a mount
+			n = &node{path: below, stat: &host.Stat{Mode: unix.S_IFDIR | 0o755}}
+		}
 	} else if n, _ = s.inSandbox(dir, name); n != nil && n.entry != nil && n.entry.Ignored {
 		if n.entry.Source == "" {
 			return nil
 		}
-		n, _ = s.onHost(n.entry.Source)
+		if !s.places().Pins(n.entry.Source) { // a mount below it may have changes
+			n, _ = s.onHost(n.entry.Source)
+		}
 	}
 	if n != nil && host.Within(n.source(), "/proc", "/sys") {
 		return nil // those would be the supervisor's
