@@ -22,7 +22,8 @@ type Hooks struct {
 	// Exec is asked before each program runs, a command's first too. An error makes the exec fail with
 	// EACCES, and is listed among the command's denials. ctx ends if the asking thread does.
 	Exec func(ctx context.Context, request ExecRequest) error
-	// Connect is asked likewise before each connect, and before the network rules are.
+	// Connect is asked likewise before each connect, and before the network rules are. It is also asked before
+	// a UDP socket first sends to a destination outside that the rules allow.
 	Connect func(ctx context.Context, request ConnectRequest) error
 	// Request is asked about each HTTP request that the rules allow, to a host that a secret or an HTTP
 	// rule names. An error gives the guest a 403 with the error's text, and is listed among the denials.

@@ -25,6 +25,7 @@ type Network struct {
 	// Allow and Deny hold rules: an address, a CIDR, a name or "*", with an optional port or range
 	// of ports, as in "203.0.113.0/24", "*.example.com:443" or "localhost:5432". Deny beats Allow.
 	// Only a rule that gives an address of the host, or localhost, opens it; a name never does.
+	// UDP leaves only by an Allow rule that ends in "/udp", as in "time.example.com:123/udp".
 	Allow, Deny []string
 	// Ports maps TCP ports of the host into the sandbox, as "[ADDRESS:]HOST:GUEST". The default
 	// address is 127.0.0.1. Host port 0 picks a free one, which Sandbox.Ports reports.

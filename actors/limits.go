@@ -64,7 +64,10 @@ func (l *limitsActor) quota() vfs.Quota {
 // machine returns the machine that /proc describes.
 func (l *limitsActor) machine() procfs.Options {
 	m, env := l.monitor, &l.sandbox.env
-	return procfs.Options{Threads: env.Threads, Hostname: env.Hostname, MemoryLimit: m.Plan.Memory, CPUs: m.Plan.CPUs, MemoryUsed: m.MemoryUsed}
+	return procfs.Options{
+		Threads: env.Threads, Hostname: env.Hostname, Sockets: l.sandbox.network.sockets,
+		MemoryLimit: m.Plan.Memory, CPUs: m.Plan.CPUs, MemoryUsed: m.MemoryUsed,
+	}
 }
 
 // Room reports whether the store can take that many more bytes, and counts them if so.

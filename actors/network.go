@@ -2,6 +2,7 @@ package actors
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -16,11 +17,14 @@ import (
 	"github.com/bvisor/bvisor/internal/network"
 	"github.com/bvisor/bvisor/internal/network/egress"
 	"github.com/bvisor/bvisor/internal/network/policy"
+	"github.com/bvisor/bvisor/procfs"
 	"github.com/bvisor/bvisor/syscalls"
 )
 
 // revokeTimeout is how long connections get to close after a change of rules.
 const revokeTimeout = time.Second
+
+var errUDPStaysInside = errors.New("this sandbox's UDP cannot leave its network namespace; start the sandbox with an allow rule that ends in /udp")
 
 // NetworkOptions configures a sandbox's network.
 type NetworkOptions = network.Settings
@@ -30,12 +34,15 @@ type networkActor struct {
 	vital
 	stack *network.Stack
 	udp   *int // the socket from init, until the stack has it
+
+	tables netTables
 }
 
 // prepare checks the options, and adds to what init is asked for.
 func (n *networkActor) prepare(options *Options, setup *wire.Setup) (err error) {
-	setup.UDPSocket = true
 	settings := options.Network
+	outbound := settings.Policy.AllowsUDP()
+	n.sandbox.env.Layers.OutboundUDP, setup.UDPSocket = outbound, !outbound
 	n.guardHooks(&settings.Egress)
 	n.stack, err = network.New(settings)
 	return err
@@ -51,7 +58,7 @@ func (n *networkActor) adopt(udp int) {
 // start runs before the driver does. The stack keeps the files of unix sockets in the directory store.
 func (n *networkActor) start(store int) error {
 	host := network.Host{Driver: n, Directory: store, UDP: -1, UnixDatagrams: n.sandbox.env.Layers.ScopedUnix}
-	host.Descriptors = &n.sandbox.descriptors
+	host.Descriptors, host.CarryUDP = &n.sandbox.descriptors, n.sandbox.env.Layers.CarriesUDP()
 	if n.udp != nil {
 		host.UDP, n.udp = *n.udp, nil
 	}
@@ -60,7 +67,8 @@ func (n *networkActor) start(store int) error {
 
 // files returns the files that tell guests about their network, by path.
 func (n *networkActor) files() map[string][]byte {
-	files := map[string][]byte{"/etc/resolv.conf": n.stack.ResolvConf(), "/etc/hosts": network.Hosts(n.sandbox.env.Hostname)}
+	files := procfs.InterfaceFiles()
+	files["/etc/resolv.conf"], files["/etc/hosts"] = n.stack.ResolvConf(), network.Hosts(n.sandbox.env.Hostname)
 	if authority := n.authority(); authority != nil {
 		maps.Copy(files, authority.Files)
 	}
@@ -74,7 +82,7 @@ func (n *networkActor) receive(message any) {
 
 // close runs once the guests are dead, or when the start has failed at any point.
 func (n *networkActor) close() error {
-	if n.stack != nil {
+	if n.tables.stop(); n.stack != nil {
 		n.stack.Close()
 	}
 	if n.udp != nil {
@@ -141,6 +149,9 @@ func (s *Sandbox) SetNetworkPolicy(ctx context.Context, rules *policy.Policy) er
 	n := &s.network
 	if rules.HasHTTPRules() && n.authority() == nil {
 		return egress.ErrNoAuthority
+	}
+	if rules.AllowsUDP() && !s.env.Layers.CarriesUDP() {
+		return errUDPStaysInside
 	}
 	n.stack.SetPolicy(rules)
 	if err := n.reviewGateway(ctx); err != nil {

@@ -41,6 +41,7 @@ func (p *processActor) receive(message any) {
 		p.self.Exec(m.caller.thread)
 		m.leader.tell(m)
 		s.limits.send(processExeced{p.process.Pid})
+		s.network.programStarted()
 		s.publish(&p.node, Executed, nil)
 		p.command.tell(m)
 	case exited:

@@ -21,9 +21,10 @@ func (v *vfsActor) planMounts(files vfs.Options, setup *wire.Setup) (err error) 
 	options, machine := &s.options, s.limits.machine()
 	v.mounts, err = kernel.New(kernel.Options{
 		Options: files, Workplaces: options.workplaces(), Exact: options.Engine == Auto && files.From == nil,
-		ProcFiles: func() map[string][]byte { return procfs.LimitFiles(machine) },
-		Running:   func() bool { return len(s.commands) > 0 },
-		Borrow:    s.init.Borrow,
+		ProcFiles:  func() map[string][]byte { return procfs.LimitFiles(machine) },
+		ProcessOne: procfs.ProcessOneFiles(),
+		Running:    func() bool { return len(s.commands) > 0 },
+		Borrow:     s.init.Borrow,
 	})
 	if err != nil {
 		return err

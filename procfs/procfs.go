@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/hostproc"
+	"github.com/bvisor/bvisor/internal/network"
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/threads"
 	"github.com/bvisor/bvisor/vfs"
@@ -36,6 +37,7 @@ type Options struct {
 	CPUs        float64
 	// MemoryUsed, if set, returns the bytes that count against MemoryLimit. It must not block.
 	MemoryUsed func() int64
+	Sockets    func() []network.Socket
 }
 
 type tree struct {
@@ -54,6 +56,8 @@ type request struct {
 	caller *threads.Thread // nil for the API
 	task   task            // whose directory the path is in, if any
 	name   string          // the path's last component
+	// ancestor takes the place of task in the directory of a process that is no guest.
+	ancestor ancestor
 
 	// These describe the descriptor that the path names in the task's fd or fdinfo.
 	fd       int

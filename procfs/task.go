@@ -70,7 +70,8 @@ func (r *request) guestIDs(tids []int) (ids []int) {
 
 // addProcesses gives the root its directories of processes.
 func addProcesses(root *object) {
-	thread, process := taskDirectory(), taskDirectory()
+	net := netDirectory()
+	thread, process, above := taskDirectory(net), taskDirectory(net), ancestorDirectory(net)
 	thread.named["children"] = file(children)
 	process.named["task"] = &object{
 		mode: unix.S_IFDIR | 0o555, each: unix.S_IFDIR,
@@ -97,6 +98,12 @@ func addProcesses(root *object) {
 
 	root.each = unix.S_IFDIR
 	root.find = func(r *request, id int) *object {
+		for _, a := range r.ancestors() {
+			if a.pid == id {
+				r.ancestor = a
+				return above
+			}
+		}
 		if r.task.thread = r.Threads.Find(id); r.task.thread != nil {
 			r.task.tid = r.task.thread.Tid
 		} else if r.task.tid = r.Threads.FindZombie(id); r.task.tid == 0 {
@@ -109,7 +116,11 @@ func addProcesses(root *object) {
 		for _, p := range r.Threads.Processes() {
 			pids = append(pids, p.Pid)
 		}
-		return r.guestIDs(pids)
+		ids := r.guestIDs(pids)
+		for _, a := range r.ancestors() {
+			ids = append(ids, a.pid)
+		}
+		return ids
 	}
 	root.named["self"] = callerLink(func(r *request) string {
 		return strconv.Itoa(r.Threads.GuestID(r.caller.Process.Pid))
@@ -128,7 +139,7 @@ func callerLink(target func(*request) string) *object {
 	})
 }
 
-func taskDirectory() *object {
+func taskDirectory(net *object) *object {
 	dir := directory(map[string]*object{
 		"status": file(status), "stat": file(stat), "statm": file(statm), "limits": file(limits),
 		"cmdline": file(cmdline), "wchan": text("0"), "mem": refused(),
@@ -142,7 +153,7 @@ func taskDirectory() *object {
 		"fd":   descriptors(link(descriptorLink)), "fdinfo": descriptors(file(descriptorInfo)),
 
 		"cgroup": text("0::/\n"), "cpuset": text("/\n"), "mounts": file(mounts), "mountinfo": file(mountInfo),
-		"net": network(), "ns": namespaces(),
+		"net": net, "ns": namespaces(),
 		"comm": {mode: unix.S_IFREG | 0o644, read: verbatim, write: openName},
 		// The ids are the same inside a user namespace as outside.
 		"uid_map": text(identityMap), "gid_map": text(identityMap),

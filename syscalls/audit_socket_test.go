@@ -1,5 +1,6 @@
 package syscalls
 
 func init() {
-	audited = append(audited, "socket", "getsockname", "getpeername", "getsockopt", "sendto")
+	audited = append(audited, "socket", "getsockname", "getpeername", "getsockopt", "setsockopt",
+		"sendto", "sendmsg", "sendmmsg", "recvfrom", "recvmsg", "recvmmsg")
 }

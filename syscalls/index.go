@@ -100,6 +100,9 @@ func Filter(layers Layers, watched []string) []byte {
 		named := slices.Contains(watched, e.name)
 		if portable := e.ruleFor(layers); named && isNative(rule) {
 			all[nr] = notif.Rule{Default: notif.Notify}
+		} else if named && e.watchable {
+			refusals := slices.DeleteFunc(slices.Clone(rule.Cases), func(c notif.Case) bool { return c.Then == notif.Allow })
+			all[nr] = notif.Rule{Cases: refusals, Default: notif.Notify}
 		} else if layers.Mounts && (named || slices.Contains(watched, EveryCall)) && e.handler != nil && portable.Default != notif.Trace {
 			all[nr] = seeing(rule, portable)
 		}

@@ -79,8 +79,8 @@ func (c *Call) ifOwnTask(id int) Verdict {
 	switch {
 	case id <= 0 || c.Threads.Find(id) != nil || c.Threads.FindZombie(id) != 0:
 		return proceeds()
-	case id == c.Threads.GuestID(c.Threads.Launcher):
-		return Errno(unix.EPERM) // it is every command's parent, and so must seem to exist
+	case id == 1 || id == c.Threads.GuestID(c.Threads.Launcher):
+		return Errno(unix.EPERM) // these are every command's ancestors, and so must seem to exist
 	}
 	return Errno(unix.ESRCH)
 }

@@ -21,6 +21,8 @@ type Layers struct {
 	ScopedUnix bool
 	// ScopedSignals is set when Landlock keeps guests' signals from the host's processes.
 	ScopedSignals bool
+	// OutboundUDP is set when the sandbox starts with a rule that lets UDP leave.
+	OutboundUDP bool
 
 	// Mounts is set under the kernel engine, where the guests have a root of their own. The rest apply only then.
 	Mounts bool
@@ -29,6 +31,9 @@ type Layers struct {
 	// SeesExec has each exec resolved by the supervisor.
 	SeesExec bool
 }
+
+// CarriesUDP reports whether the supervisor carries the guests' datagrams. If not, they stay in a network namespace.
+func (l Layers) CarriesUDP() bool { return !l.Namespaces || l.OutboundUDP }
 
 // Under returns the layers of a sandbox with this ruleset and no namespaces.
 func Under(ruleset layers.Landlock) Layers {
@@ -52,6 +57,8 @@ type row struct {
 	fds     []int // the arguments that are descriptors
 	// harmless says why the handler may let the call continue. Without it, it may not.
 	harmless string
+	// watchable says that the handler takes any arguments, so that all can be notified for the sake of a fault.
+	watchable bool
 
 	// An older spelling borrows the row of base, once respell has rearranged its arguments.
 	base    string
@@ -127,6 +134,12 @@ func (r row) nativeWithHostname() row {
 // what its descriptor numbers mean, so the reason must hold whatever those are.
 func (r row) mayContinue(reason string) row {
 	r.harmless = reason
+	return r
+}
+
+// seenWhenWatched is for a call that is mostly native, so that a fault can be put in its way whatever the layers.
+func (r row) seenWhenWatched() row {
+	r.watchable = true
 	return r
 }
 

@@ -1,6 +1,8 @@
 package syscalls
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/network"
@@ -14,15 +16,11 @@ func socketRows() []row {
 		return notif.When(then, notif.Is(0, unix.AF_UNIX), notif.Test{Arg: 1, Mask: socketTypeMask, Values: kinds})
 	}
 	streamPair := pairOf(notif.Allow, unix.SOCK_STREAM, unix.SOCK_SEQPACKET)
-	// With MSG_FASTOPEN, sending is connecting.
-	noFastOpen := func(flagsArg int) notif.Case {
-		return notif.When(notif.Fail(unix.EOPNOTSUPP), notif.Test{Arg: flagsArg, Mask: unix.MSG_FASTOPEN, Values: []uint32{unix.MSG_FASTOPEN}})
-	}
 	const reportsOnly = "the kernel's answer changes nothing, and shows at most the real address behind a virtual one"
-	return append([]row{
+	return slices.Concat([]row{
 		virtual("socket", socket).
 			mayContinue("only for UDP in the sandbox's network namespace, and the arguments are all registers").
-			noted("TCP, unix, and netlink for listing interfaces; UDP needs namespaces, and stays inside"),
+			noted("TCP, UDP, unix, and netlink for listing interfaces and routes"),
 		virtual("socketpair", datagramPair).otherwise(notif.Fail(unix.EOPNOTSUPP)).
 			except(streamPair, pairOf(notif.Notify, unix.SOCK_DGRAM, unix.SOCK_RAW)).
 			withScopedUnix(notif.Fail(unix.EOPNOTSUPP), streamPair, pairOf(notif.Allow, unix.SOCK_DGRAM, unix.SOCK_RAW)).
@@ -34,17 +32,8 @@ func socketRows() []row {
 		spelling("accept", "accept4", func(a Args) Args { return Args{a[0], a[1], a[2]} }),
 		virtual("getsockname", socketName(false)).mayContinue(reportsOnly),
 		virtual("getpeername", socketName(true)).mayContinue(reportsOnly),
-
-		// An address in these reaches nothing of the host on any socket that a guest can hold.
-		virtual("sendto", sendto).otherwise(notif.Allow).except(noFastOpen(3)).
-			withScopedUnix(notif.Notify, noFastOpen(3), notif.When(notif.Allow, notif.Is(5, 0)),
-				notif.When(notif.Allow, notif.Is(4, 0), notif.HighIs(4, 0))).
-			mayContinue("it is as harmless as sendmsg, which is native").
-			noted("no MSG_FASTOPEN; native but for the address of a unix datagram"),
-		native("sendmsg").except(noFastOpen(2)).noted("no MSG_FASTOPEN; it cannot address a unix datagram"),
-		native("sendmmsg").except(noFastOpen(3)).noted("no MSG_FASTOPEN; it cannot address a unix datagram"),
-		native("recvfrom recvmsg recvmmsg shutdown"),
-	}, socketOptionRows()...)
+		native("shutdown"),
+	}, messageRows(), socketOptionRows())
 }
 
 // withScopedUnix gives the rule for sandboxes whose guests cannot name the host's unix sockets.
@@ -147,7 +136,7 @@ func socketName(peer bool) func(SocketCall) Verdict {
 	}
 }
 
-func sendto(c SocketCall) Verdict {
+func sendUnixDatagram(c SocketCall) Verdict {
 	if !c.Sockets.IsUnixDatagram(socketCaller{c}, c.int(0)) {
 		return proceeds()
 	}

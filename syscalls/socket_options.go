@@ -2,6 +2,8 @@ package syscalls
 
 import (
 	"encoding/binary"
+	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -12,9 +14,7 @@ import (
 // tuningOptions are those that a guest can set. None can change where a packet goes, send one
 // before connect, load a module, or name a process.
 func tuningOptions() []notif.Case {
-	at := func(level uint32, names ...uint32) notif.Case {
-		return notif.When(notif.Allow, notif.Is(1, level), notif.Is(2, names...))
-	}
+	at := func(level uint32, names ...uint32) notif.Case { return optionCase(notif.Allow, level, names...) }
 	return []notif.Case{
 		at(unix.SOL_SOCKET, unix.SO_REUSEADDR, unix.SO_REUSEPORT, unix.SO_KEEPALIVE, unix.SO_LINGER, unix.SO_SNDBUF, unix.SO_RCVBUF,
 			unix.SO_RCVTIMEO, unix.SO_SNDTIMEO, unix.SO_RCVTIMEO_NEW, unix.SO_SNDTIMEO_NEW, unix.SO_RCVLOWAT, unix.SO_SNDLOWAT,
@@ -36,40 +36,77 @@ func tuningOptions() []notif.Case {
 	}
 }
 
+// readableOptions are those that the kernel can answer for, unless the socket is a UDP one that the supervisor carries.
+func readableOptions() []notif.Case {
+	return append([]notif.Case{
+		optionCase(notif.Allow, unix.SOL_SOCKET, unix.SO_ERROR, unix.SO_ACCEPTCONN, unix.SO_PROTOCOL, unix.SO_MEMINFO, unix.SO_COOKIE,
+			unix.SO_BINDTODEVICE, unix.SO_DONTROUTE, unix.SO_MARK),
+		optionCase(notif.Notify, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY),
+		optionCase(notif.Allow, unix.IPPROTO_TCP, unix.TCP_INFO),
+		optionCase(notif.Allow, unix.IPPROTO_IP, unix.IP_MTU, unix.IP_OPTIONS),
+		optionCase(notif.Allow, unix.IPPROTO_IPV6, unix.IPV6_MTU),
+	}, tuningOptions()...)
+}
+
+func optionCase(then notif.Action, level uint32, names ...uint32) notif.Case {
+	return notif.When(then, notif.Is(1, level), notif.Is(2, names...))
+}
+
+// These give Allow for an option that a guest may set, or read.
+var (
+	settable = sync.OnceValue(func() notif.Rule { return notif.Rule{Cases: tuningOptions(), Default: notif.Notify} })
+	readable = sync.OnceValue(func() notif.Rule { return notif.Rule{Cases: readableOptions(), Default: notif.Notify} })
+)
+
 func socketOptionRows() []row {
-	at := func(then notif.Action, level uint32, names ...uint32) notif.Case {
-		return notif.When(then, notif.Is(1, level), notif.Is(2, names...))
+	// These are the options that the unix socket behind a carried one would get wrong.
+	ofUDP := []notif.Case{
+		notif.When(notif.Notify, notif.Is(1, unix.IPPROTO_IP, unix.IPPROTO_IPV6, unix.IPPROTO_UDP)),
+		optionCase(notif.Notify, unix.SOL_SOCKET, unix.SO_REUSEPORT, unix.SO_PROTOCOL),
 	}
 	return []row{
-		virtual("setsockopt", refuseOption(false)).except(tuningOptions()...).
+		virtual("setsockopt", setsockopt).except(settable().Cases...).withCarriedUDP(notif.Notify, slices.Concat(ofUDP, settable().Cases)...).
+			mayContinue("only for a tuning option, which is named in registers").
 			noted("tuning only: nothing that routes, filters or passes a pidfd"),
-		virtual("getsockopt", getsockopt).except(append([]notif.Case{
-			at(notif.Allow, unix.SOL_SOCKET, unix.SO_ERROR, unix.SO_ACCEPTCONN, unix.SO_PROTOCOL, unix.SO_MEMINFO, unix.SO_COOKIE,
-				unix.SO_BINDTODEVICE, unix.SO_DONTROUTE, unix.SO_MARK),
-			at(notif.Notify, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY),
-			at(notif.Allow, unix.IPPROTO_TCP, unix.TCP_INFO),
-			at(notif.Allow, unix.IPPROTO_IP, unix.IP_MTU, unix.IP_OPTIONS),
-			at(notif.Allow, unix.IPPROTO_IPV6, unix.IPV6_MTU),
-		}, tuningOptions()...)...).
+		virtual("getsockopt", getsockopt).except(readable().Cases...).withCarriedUDP(notif.Notify, slices.Concat(ofUDP, readable().Cases)...).
 			mayContinue("the kernel's answer changes nothing, and shows at most the supervisor's ids").
 			noted("SO_PEERCRED names the guest; no SO_PEERPIDFD"),
 	}
 }
 
-func refuseOption(reading bool) func(SocketCall) Verdict {
-	return func(c SocketCall) Verdict {
-		return Errno(c.Sockets.RefuseOption(socketCaller{c}, c.int(0), c.int(1), reading))
+func refuseOption(c SocketCall, reading bool) Verdict {
+	return Errno(c.Sockets.RefuseOption(socketCaller{c}, c.int(0), c.int(1), reading))
+}
+
+func setsockopt(c SocketCall) Verdict {
+	if settable().Decide(&c.Args) != notif.Allow {
+		return refuseOption(c, false)
 	}
+	s := c.udp()
+	if s == nil {
+		return proceeds()
+	}
+	value := make([]byte, min(max(c.int(4), 0), 4))
+	if errno := c.read(c.Args[3], value); errno != 0 {
+		return Errno(errno)
+	}
+	return Errno(s.SetOption(c.int(1), c.int(2), value))
 }
 
 func getsockopt(c SocketCall) Verdict {
-	switch [2]int{c.int(1), c.int(2)} {
-	case [2]int{unix.SOL_SOCKET, unix.SO_PEERCRED}, [2]int{unix.SOL_SOCKET, unix.SO_TYPE}, [2]int{unix.SOL_SOCKET, unix.SO_DOMAIN},
-		[2]int{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY}:
+	var value []byte
+	var errno unix.Errno
+	option := [2]int{c.int(1), c.int(2)}
+	isV6Only := option == [2]int{unix.IPPROTO_IPV6, unix.IPV6_V6ONLY}
+	switch s, allowed := c.udp(), readable().Decide(&c.Args) == notif.Allow; {
+	case s != nil && (allowed || isV6Only):
+		value, errno = s.Option(c.int(1), c.int(2))
+	case allowed:
+	case isV6Only, option[0] == unix.SOL_SOCKET && (option[1] == unix.SO_PEERCRED || option[1] == unix.SO_TYPE || option[1] == unix.SO_DOMAIN):
+		value, errno = c.Sockets.Option(socketCaller{c}, c.int(0), c.int(1), c.int(2))
 	default:
-		return refuseOption(true)(c)
+		return refuseOption(c, true)
 	}
-	value, errno := c.Sockets.Option(socketCaller{c}, c.int(0), c.int(1), c.int(2))
 	switch {
 	case errno != 0:
 		return Errno(errno)

@@ -16,7 +16,7 @@ import (
 
 var ownArch = map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
 
-var allLayers = []Layers{{}, {Namespaces: true}, {ScopedUnix: true}, {Namespaces: true, ScopedUnix: true}}
+var allLayers = []Layers{{}, {Namespaces: true}, {ScopedUnix: true}, {Namespaces: true, ScopedUnix: true}, {Namespaces: true, OutboundUDP: true}}
 
 // interpret loads a filter into an interpreter that shares no code with the compiler.
 func interpret(t *testing.T, program []byte) func(arch, nr uint32, args Args) notif.Action {
@@ -183,6 +183,18 @@ func TestEveryNotifiedCallHasAHandler(t *testing.T) {
 			if e := index()[nr]; notifies && e.handler == nil || len(e.fds) > len(Call{}.descriptors) {
 				t.Errorf("%s cannot be handled", e.name)
 			}
+		}
+	}
+}
+
+func TestWatchingSeesMessagesWhateverTheLayers(t *testing.T) {
+	for _, layers := range allLayers {
+		run := interpret(t, Filter(layers, []string{"recvfrom", "sendto"}))
+		got := [...]notif.Action{
+			run(ownArch, unix.SYS_RECVFROM, Args{}), run(ownArch, unix.SYS_SENDTO, Args{}), run(ownArch, unix.SYS_SENDTO, Args{3: unix.MSG_FASTOPEN}),
+		}
+		if got != [...]notif.Action{notif.Notify, notif.Notify, notif.Fail(unix.EOPNOTSUPP)} {
+			t.Errorf("layers %+v: got %#x", layers, got)
 		}
 	}
 }

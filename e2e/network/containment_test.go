@@ -91,10 +91,10 @@ s, name = socket(), ctypes.create_string_buffer(raw_address(to))
 message = struct.pack("PIPNPNi4xI4x", ctypes.addressof(name), 16, 0, 0, 0, 0, 0, 0)
 print(outcome(s.sendto, b"x", MSG_FASTOPEN, to), outcome(s.sendmsg, [b"x"], [], MSG_FASTOPEN, to),
     libc("sendmmsg", s.fileno(), ctypes.create_string_buffer(message), 1, MSG_FASTOPEN))
-MPTCP, SCTP, VSOCK, ALG, UEVENT, SOCK_DIAG = 262, 132, 40, 38, 15, 4
+MPTCP, SCTP, VSOCK, ALG, UEVENT, GENERIC = 262, 132, 40, 38, 15, 16
 print(*(outcome(socket, *args) for args in [(AF_INET, SOCK_RAW, IPPROTO_TCP), (AF_PACKET, SOCK_RAW), (AF_INET, 10),
     (AF_INET, SOCK_STREAM, MPTCP), (AF_INET, SOCK_STREAM, SCTP), (AF_INET, SOCK_DGRAM, IPPROTO_ICMP), (VSOCK, SOCK_STREAM),
-    (ALG, SOCK_SEQPACKET), (AF_NETLINK, SOCK_RAW, UEVENT), (AF_NETLINK, SOCK_RAW, SOCK_DIAG)]))
+    (ALG, SOCK_SEQPACKET), (AF_NETLINK, SOCK_RAW, UEVENT), (AF_NETLINK, SOCK_RAW, GENERIC)]))
 s, one = socket(AF_INET6), struct.pack("i", 1)
 FASTOPEN_CONNECT, BINDTOIFINDEX, PASSPIDFD, PEERPIDFD, UNICAST_IF = 30, 62, 76, 77, 50
 print({outcome(s.setsockopt, *args) for args in [(IPPROTO_TCP, FASTOPEN_CONNECT, one), (SOL_SOCKET, SO_BINDTODEVICE, b"lo"),

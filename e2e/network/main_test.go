@@ -81,9 +81,11 @@ func makeNamespaces() error {
 		}
 		ready <- err
 		for err == nil {
-			var fd int
-			if fd, err = unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err == nil {
-				err = errors.Join(handOut(requests, fd), unix.Close(fd))
+			// Each asker gets one socket of each kind.
+			stream, err1 := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+			datagram, err2 := unix.Socket(unix.AF_INET6, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+			if err = errors.Join(err1, err2); err == nil {
+				err = errors.Join(handOut(requests, stream, datagram), unix.Close(stream), unix.Close(datagram))
 			}
 		}
 	}()
@@ -100,41 +102,66 @@ func makeNamespaces() error {
 	return os.Setenv(envRemote, name)
 }
 
-// handOut gives a descriptor to the next process that asks.
-func handOut(requests *net.UnixListener, fd int) error {
+// handOut gives descriptors to the next process that asks.
+func handOut(requests *net.UnixListener, fds ...int) error {
 	conn, err := requests.AcceptUnix()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	_, _, _ = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(fd), nil) // the asker sees a failure
+	_, _, _ = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil) // the asker sees a failure
 	return nil
 }
 
-// askFor gets a descriptor from handOut.
-func askFor(t testing.TB, address string) *os.File {
+// askFor gets the first descriptor from handOut.
+func askFor(t testing.TB, address string) *os.File { return askForOne(t, address, 0) }
+
+func askForOne(t testing.TB, address string, index int) *os.File {
 	t.Helper()
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
 	check(t, err)
 	defer func() { _ = conn.Close() }()
-	control := make([]byte, unix.CmsgSpace(4))
+	control := make([]byte, unix.CmsgSpace(8))
 	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 	check(t, err)
 	messages, err := unix.ParseSocketControlMessage(control[:n])
 	check(t, err)
 	fds, err := unix.ParseUnixRights(&messages[0])
 	check(t, err)
-	return os.NewFile(uintptr(fds[0]), address)
+	for i, fd := range fds {
+		if i != index {
+			check(t, unix.Close(fd))
+		}
+	}
+	return os.NewFile(uintptr(fds[index]), address)
 }
 
 func hasRemote() bool { return os.Getenv(envRemote) != "" }
 
-// listenRemote listens on every address of the remote host.
-func listenRemote(t testing.TB, backlog int) net.Listener {
+func requireRemote(t testing.TB) {
 	t.Helper()
 	if !hasRemote() {
 		harness.Missing(t, "a remote host, which takes root and iproute2,")
 	}
+}
+
+// listenRemoteUDP binds a port on every address of the remote host.
+func listenRemoteUDP(t testing.TB) net.PacketConn {
+	t.Helper()
+	requireRemote(t)
+	file := askForOne(t, os.Getenv(envRemote), 1)
+	defer func() { _ = file.Close() }()
+	check(t, unix.Bind(int(file.Fd()), &unix.SockaddrInet6{}))
+	conn, err := net.FilePacketConn(file)
+	check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// listenRemote listens on every address of the remote host.
+func listenRemote(t testing.TB, backlog int) net.Listener {
+	t.Helper()
+	requireRemote(t)
 	file := askFor(t, os.Getenv(envRemote))
 	defer func() { _ = file.Close() }()
 	check(t, unix.Listen(int(file.Fd()), backlog))

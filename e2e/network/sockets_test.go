@@ -30,37 +30,6 @@ func TestUnixSocketsAreLikeLinux(t *testing.T) {
 	likeNative(t, python(t, "%s", source("unix.py")))
 }
 
-func TestUDP(t *testing.T) {
-	sb := sandbox(t, offline)
-	out, denials := run(t, sb, python(t, `print(outcome(socket(AF_INET, SOCK_DGRAM).bind, ("127.0.0.1", 0)))`))
-	if harness.Setting() == harness.Container || harness.LayersOff() {
-		same(t, out+denials, "EPERM\nUDP: it needs the namespaces layer")
-		return
-	}
-	if denials != "" {
-		harness.Missing(t, "a kernel that allows namespaces")
-	}
-	likeNative(t, python(t, `
-for family, host in (AF_INET, "127.0.0.1"), (AF_INET6, "::1"):
-    a, b = socket(family, SOCK_DGRAM), socket(family, SOCK_DGRAM)
-    a.bind((host, 0))
-    b.connect(a.getsockname())
-    b.send(b"ping")
-    data, peer = a.recvfrom(9)
-    a.sendto(b"pong", peer)
-    print(data, peer == b.getsockname(), b.recv(9), outcome(a.listen))`))
-
-	// A client that ignores use-vc, as musl does.
-	servers, _ := nameServer(t, map[string]string{"a.test": "203.0.113.5"})
-	out, denials = run(t, sandbox(t, bvisor.Network{DNS: servers, Deny: []string{"b.test"}}), python(t, `
-s = socket(AF_INET, SOCK_DGRAM)
-for name in b"a", b"b":
-    s.sendto(struct.pack("!6H", 7, 256, 1, 0, 0, 0) + b"\1" + name + b"\4test\0\0\1\0\1", ("127.0.0.53", 53))
-    reply = s.recv(512)
-    print(reply[3] & 15 or inet_ntoa(reply[-4:]))`))
-	same(t, out+denials, "203.0.113.5\n3\nb.test: deny b.test")
-}
-
 func TestUnixDatagrams(t *testing.T) {
 	_, denials := run(t, sandbox(t, offline), python(t, `outcome(socket(AF_UNIX, SOCK_DGRAM).bind, "s")`))
 	if denials != "" || harness.LayersOff() {

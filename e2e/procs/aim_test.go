@@ -58,7 +58,8 @@ func TestCallsAimedAtAProcess(t *testing.T) {
 		for name, target := range map[string]string{
 			"the decoy": strconv.Itoa(victim), "init": strconv.Itoa(initPid), "the launcher": strconv.Itoa(launcher), "the parent": "$PPID",
 		} {
-			out := harness.Bash(t, sb, fmt.Sprintf("%s %s; test ! -e /proc/%[2]s", aim, target))
+			// Only the parent has an entry, which is made up.
+			out := harness.Bash(t, sb, fmt.Sprintf("%s %s; test %[2]s = $PPID -o ! -e /proc/%[2]s", aim, target))
 			if strings.Count(out, "\n") < 30 {
 				t.Fatalf("too few calls were made:\n%s", out)
 			}

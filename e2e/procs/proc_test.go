@@ -25,7 +25,7 @@ func TestToolsShowOnlyTheSandbox(t *testing.T) {
 		python(t, psutilNames) + " >out; cat out":             "bash python3 sleep",
 		"cut -d/ -f2 </proc/loadavg >out; cut -d' ' -f1 <out": "3",
 	} {
-		expect(t, sb, script+" | xargs basename -a | sort | xargs", want)
+		expect(t, sb, script+" | xargs basename -a | grep -vxE 'init|launcher' | sort | xargs", want)
 	}
 }
 
@@ -35,7 +35,7 @@ for p in psutil.process_iter():
     print(p.as_dict()["name"])  # as_dict reads all that psutil knows
 psutil.cpu_times(True), psutil.cpu_stats(), psutil.cpu_count(False), psutil.boot_time(), psutil.swap_memory()
 assert psutil.disk_partitions(True)[0].mountpoint == "/" and psutil.virtual_memory().available > 0
-assert list(psutil.net_io_counters(True)) == ["lo"] and psutil.net_connections("all") == []
+assert list(psutil.net_io_counters(True)) == ["lo", "eth0"] and psutil.net_connections("all") == []
 `
 
 func TestOwnFilesMatchLinux(t *testing.T) {

@@ -112,6 +112,7 @@ func TestSupervisingProcessesAreOutOfReach(t *testing.T) {
 	program := compile(t, `
 	// A guest may know that its parent exists. The others it cannot even find.
 	#define UNREACHABLE(x) report((errno = 0, (x) == -1) && (errno == ESRCH || errno == EPERM && pid == getppid()), pid, #x)
+	#define CLOSED(x) report((errno = 0, (x) == -1) && (errno == ENOENT || errno == EACCES && pid == getppid()), pid, #x)
 	static void run(char **arg) {
 		int pids[4] = {getppid()};
 		puts("running");
@@ -128,9 +129,9 @@ func TestSupervisingProcessesAreOutOfReach(t *testing.T) {
 			UNREACHABLE(syscall(SYS_pidfd_open, pid, 0));
 			UNREACHABLE(prlimit(pid, RLIMIT_NOFILE, NULL, &limit));
 			GIVES(EPERM, process_vm_readv(pid, &v, 1, &v, 1, 0));
-			GIVES(ENOENT, open(TEXT("/proc/%d/environ", pid), O_RDONLY));
-			GIVES(ENOENT, open(TEXT("/proc/%d/exe", pid), O_PATH));
-			GIVES(ENOENT, open(TEXT("/proc/%d/fd/3", pid), O_PATH));
+			CLOSED(open(TEXT("/proc/%d/environ", pid), O_RDONLY));
+			CLOSED(open(TEXT("/proc/%d/exe", pid), O_PATH));
+			CLOSED(open(TEXT("/proc/%d/fd/3", pid), O_PATH));
 		}
 		// The supervisor makes sockets for guests, so the kernel takes it for their peer.
 		enum { passPidfd = 76, peerPidfd = 77 };

@@ -128,7 +128,7 @@ func landlockFeature(abi int) Feature {
 
 var namespacesFeature = Feature{
 	Name: namespaces, Detail: "guests have their own PID, IPC, UTS and network namespaces",
-	Cost: "guests have the host's process ids, a signal's target is checked just before the call rather than during it, and there is no UDP",
+	Cost: "guests have the host's process ids, a signal's target is checked just before the call rather than during it, and sendmsg and recvmsg are slower",
 	Remedy: "allow user namespaces (user.max_user_namespaces, and on Ubuntu an AppArmor profile with \"userns\"); " +
 		"in a container, allow clone with namespace flags",
 }

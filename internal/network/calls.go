@@ -35,12 +35,17 @@ func (s *Stack) Socket(family, kind, protocol int) (*Loan, unix.Errno) {
 	switch {
 	case isInet(family) && kind == unix.SOCK_STREAM && (protocol == 0 || protocol == unix.IPPROTO_TCP):
 		return s.create(roleTCP, family, kind, nonblock)
+	case isUDP(family, kind, protocol) && s.carrier.enabled:
+		return s.carrier.create(family, nonblock)
 	case isUDP(family, kind, protocol):
 		return s.create(roleStub, family, kind, nonblock)
 	case family == unix.AF_PACKET || isInet(family) && kind == unix.SOCK_RAW:
 		return nil, unix.EPERM
 	case family == unix.AF_NETLINK && protocol == unix.NETLINK_ROUTE && (kind == unix.SOCK_RAW || kind == unix.SOCK_DGRAM):
-		return s.netlink.create(kind, nonblock)
+		return s.netlink.create(kind, nonblock, routeReplies)
+	case family == unix.AF_NETLINK && protocol == unix.NETLINK_SOCK_DIAG && (kind == unix.SOCK_RAW || kind == unix.SOCK_DGRAM):
+		s.bg.driver.SocketsChanged() // the tables are about to be read
+		return s.netlink.create(kind, nonblock, diagnosticReplies)
 	case isInet(family) || family == unix.AF_NETLINK || family == unix.AF_UNIX && protocol != 0 && protocol != unix.PF_UNIX:
 		return nil, unix.EPROTONOSUPPORT
 	case family != unix.AF_UNIX:
@@ -109,6 +114,9 @@ func (s *Stack) Bind(g Guest, fd int, raw []byte) unix.Errno {
 		return s.unix.bindPair(g, fd, ino, raw)
 	case k == nil:
 		return s.udp.forward(g, fd, ino, unix.SYS_BIND, raw, unix.EINVAL)
+	case k.role == roleUDP:
+		defer s.bg.driver.SocketsChanged()
+		return s.carrier.ports.bind(k.udp, raw)
 	case k.role == roleNetlink:
 		return 0
 	case k.role == roleStub:
@@ -121,7 +129,7 @@ func (s *Stack) Bind(g Guest, fd int, raw []byte) unix.Errno {
 }
 
 func refuseStub(g Guest, k *socket) unix.Errno {
-	denial := Denial{Target: "UDP", Rule: "it needs the namespaces layer"}
+	denial := Denial{Target: "UDP", Rule: "it needs a loopback interface, which the host refuses to bring up"}
 	if k.family == unix.AF_UNIX {
 		denial = Denial{Target: "a named unix datagram socket", Rule: "it needs Landlock ABI 9"}
 	}
@@ -139,11 +147,12 @@ func (s *Stack) Listen(g Guest, fd, backlog int) unix.Errno {
 		return unix.EOPNOTSUPP
 	case k.state != fresh && k.state != listening:
 		return unix.EINVAL
-	case k.role == roleTCP:
-		return s.ports.listen(k, backlog)
-	default:
-		return s.unix.listen(g, k, backlog)
 	}
+	defer s.bg.driver.SocketsChanged()
+	if k.role == roleTCP {
+		return s.ports.listen(k, backlog)
+	}
+	return s.unix.listen(g, k, backlog)
 }
 
 // Connect is connect(2).
@@ -160,6 +169,8 @@ func (s *Stack) Connect(g Guest, fd int, raw []byte) Result {
 		return Result{}
 	case k.role == roleNamedPair:
 		return Result{Errno: unix.EISCONN}
+	case k.role == roleUDP:
+		return k.udp.connect(g, raw)
 	case k.role == roleTCP:
 		return s.tcp.connect(g, fd, k, raw)
 	case k.family == unix.AF_UNIX:

@@ -10,48 +10,84 @@ import (
 	"github.com/bvisor/bvisor/internal/hostproc"
 )
 
-type device struct {
-	index     int
-	name      string
-	flags     uint32
-	hardware  uint16
-	mac       [6]byte
-	mtu       uint32
-	addresses []netip.Prefix // IPv4 first
+// The indexes of the two interfaces.
+const loopbackIndex, ethernetIndex = 1, 2
+
+const ethernetMTU = 1500
+
+// An Interface is one of those that guests see.
+type Interface struct {
+	Index     int
+	Name      string
+	Flags     uint32
+	Hardware  uint16
+	MAC       [6]byte
+	MTU       uint32
+	Addresses []netip.Prefix // IPv4 first
 }
 
-// devices returns the interfaces that guests see. libc asks for addresses of a
+// Links returns the interfaces, without an address that depends on the host.
+func Links() []Interface {
+	const up = unix.IFF_UP | unix.IFF_RUNNING
+	return []Interface{{
+		Index: loopbackIndex, Name: "lo", Flags: up | unix.IFF_LOOPBACK, Hardware: unix.ARPHRD_LOOPBACK, MTU: 65536,
+		Addresses: []netip.Prefix{netip.PrefixFrom(loopback4, 8), netip.PrefixFrom(loopback6, 128)},
+	}, {
+		Index: ethernetIndex, Name: "eth0", Flags: up, Hardware: unix.ARPHRD_ETHER, MTU: ethernetMTU,
+		MAC: [6]byte{0x02, 0x62, 0x76, 0, 0, 2}, Addresses: []netip.Prefix{guest4},
+	}}
+}
+
+// Interfaces returns the interfaces that guests see. libc asks for addresses of a
 // family only if some interface but the loopback has one, so eth0 has an IPv6
 // address only if the host does.
-func devices() []device {
-	const up = unix.IFF_UP | unix.IFF_RUNNING
-	lo := device{
-		index: 1, name: "lo", flags: up | unix.IFF_LOOPBACK, hardware: unix.ARPHRD_LOOPBACK, mtu: 65536,
-		addresses: []netip.Prefix{netip.PrefixFrom(loopback4, 8), netip.PrefixFrom(loopback6, 128)},
+func Interfaces() []Interface {
+	all := Links()
+	if eth := &all[ethernetIndex-1]; hostproc.HasGlobalIPv6() {
+		eth.Addresses = append(eth.Addresses, guest6)
 	}
-	eth := device{
-		index: 2, name: "eth0", flags: up, hardware: unix.ARPHRD_ETHER, mtu: 1500,
-		mac: [6]byte{0x02, 0x62, 0x76, 0, 0, 2}, addresses: []netip.Prefix{guest4},
+	return all
+}
+
+// interfaceFor returns the index of the interface that leads to an address.
+func interfaceFor(a netip.Addr) int {
+	if isGuestAddress(a) {
+		return loopbackIndex
 	}
-	if hostproc.HasGlobalIPv6() {
-		eth.addresses = append(eth.addresses, guest6)
+	return ethernetIndex
+}
+
+// A Route is an entry of the main routing table. It only describes: the rules decide what can be reached.
+type Route struct {
+	To      netip.Prefix
+	Gateway netip.Addr // if it has one
+	Source  netip.Addr
+}
+
+// Routes returns the routes through an interface, each default one first.
+func (d *Interface) Routes() (routes []Route) {
+	for _, p := range d.Addresses {
+		if own := p.Addr(); !own.IsLoopback() {
+			everywhere := netip.PrefixFrom(own, 0).Masked()
+			routes = append(routes, Route{everywhere, p.Masked().Addr().Next(), own}, Route{To: p.Masked(), Source: own})
+		}
 	}
-	return []device{lo, eth}
+	return routes
 }
 
 // RequestSize is the size of a struct ifreq.
 const RequestSize = 40
 
-func (d *device) request() []byte {
-	return append([]byte(d.name), make([]byte, RequestSize-len(d.name))...)
+func (d *Interface) request() []byte {
+	return append([]byte(d.Name), make([]byte, RequestSize-len(d.Name))...)
 }
 
 // InterfaceList returns the array that SIOCGIFCONF fills.
 func InterfaceList() []byte {
 	var list []byte
-	for _, d := range devices() {
+	for _, d := range Interfaces() {
 		request := d.request()
-		putAddress(request[unix.IFNAMSIZ:], d.addresses[0].Addr())
+		putAddress(request[unix.IFNAMSIZ:], d.Addresses[0].Addr())
 		list = append(list, request...)
 	}
 	return list
@@ -65,12 +101,12 @@ func putAddress(value []byte, a netip.Addr) {
 func InterfaceRequest(command uint32, request *[RequestSize]byte) unix.Errno {
 	name, _, _ := bytes.Cut(request[:unix.IFNAMSIZ], []byte{0})
 	value := request[unix.IFNAMSIZ:]
-	all := devices()
-	i := slices.IndexFunc(all, func(d device) bool {
+	all := Interfaces()
+	i := slices.IndexFunc(all, func(d Interface) bool {
 		if command == unix.SIOCGIFNAME {
-			return d.index == int(native.Uint32(value))
+			return d.Index == int(native.Uint32(value))
 		}
-		return d.name == string(name)
+		return d.Name == string(name)
 	})
 	if i < 0 {
 		return unix.ENODEV
@@ -79,23 +115,23 @@ func InterfaceRequest(command uint32, request *[RequestSize]byte) unix.Errno {
 	case unix.SIOCGIFNAME:
 		copy(request[:unix.IFNAMSIZ], d.request())
 	case unix.SIOCGIFINDEX:
-		native.PutUint32(value, uint32(d.index))
+		native.PutUint32(value, uint32(d.Index))
 	case unix.SIOCGIFFLAGS:
-		native.PutUint16(value, uint16(d.flags))
+		native.PutUint16(value, uint16(d.Flags))
 	case unix.SIOCGIFMTU:
-		native.PutUint32(value, d.mtu)
+		native.PutUint32(value, d.MTU)
 	case unix.SIOCGIFMETRIC, unix.SIOCGIFTXQLEN:
 		native.PutUint32(value, 0)
 	case unix.SIOCGIFADDR, unix.SIOCGIFDSTADDR:
-		putAddress(value, d.addresses[0].Addr())
+		putAddress(value, d.Addresses[0].Addr())
 	case unix.SIOCGIFBRDADDR:
 		putAddress(value, netip.IPv4Unspecified())
 	case unix.SIOCGIFNETMASK:
-		mask := netip.PrefixFrom(netip.AddrFrom4([4]byte{255, 255, 255, 255}), d.addresses[0].Bits())
+		mask := netip.PrefixFrom(netip.AddrFrom4([4]byte{255, 255, 255, 255}), d.Addresses[0].Bits())
 		putAddress(value, mask.Masked().Addr())
 	case unix.SIOCGIFHWADDR:
-		native.PutUint16(value, d.hardware)
-		copy(value[2:], d.mac[:])
+		native.PutUint16(value, d.Hardware)
+		copy(value[2:], d.MAC[:])
 	default:
 		return unix.EPERM
 	}

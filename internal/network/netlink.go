@@ -12,7 +12,7 @@ import (
 // maxNetlinkRequest is how much of a request is read.
 const maxNetlinkRequest = 256
 
-// netlinkSockets emulates NETLINK_ROUTE. A real netlink socket would show the host's interfaces, so
+// netlinkSockets emulates netlink. A real netlink socket would show the host's interfaces, so
 // a guest gets one end of a seqpacket pair, and the supervisor answers at the other.
 type netlinkSockets struct {
 	handles *handles
@@ -20,7 +20,7 @@ type netlinkSockets struct {
 	sockets *socketTable
 }
 
-func (nl *netlinkSockets) create(kind, nonblock int) (*Loan, unix.Errno) {
+func (nl *netlinkSockets) create(kind, nonblock int, respond responder) (*Loan, unix.Errno) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|nonblock, 0)
 	if err != nil {
 		return nil, sys.Errno(err)
@@ -31,7 +31,7 @@ func (nl *netlinkSockets) create(kind, nonblock int) (*Loan, unix.Errno) {
 	loan := nl.handles.lend(fds[0])
 	errno := nameAsKernel(k.fd)
 	if errno == 0 {
-		errno = nl.watch(k)
+		errno = nl.watch(k, respond)
 	}
 	if errno != 0 {
 		loan.Done()
@@ -64,16 +64,16 @@ func netlinkName(k *socket, peer bool) []byte {
 	return name
 }
 
-func (nl *netlinkSockets) watch(k *socket) unix.Errno {
+func (nl *netlinkSockets) watch(k *socket, respond responder) unix.Errno {
 	return nl.poller.watch(k.fd, unix.EPOLLIN, func() {
-		if !nl.serve(k) || nl.watch(k) != 0 {
+		if !nl.serve(k, respond) || nl.watch(k, respond) != 0 {
 			nl.sockets.remove(k)
 		}
 	})
 }
 
 // serve answers one request, and reports whether the socket is still open.
-func (nl *netlinkSockets) serve(k *socket) bool {
+func (nl *netlinkSockets) serve(k *socket, respond responder) bool {
 	request := make([]byte, maxNetlinkRequest)
 	var n int
 	var err error
@@ -82,72 +82,56 @@ func (nl *netlinkSockets) serve(k *socket) bool {
 	if err != nil || n == 0 {
 		return sys.Errno(err) == unix.EAGAIN
 	}
-	for _, reply := range netlinkReplies(request[:n], uint32(k.ino)) {
+	for _, reply := range netlinkReplies(request[:n], uint32(k.ino), respond) {
 		// A guest that does not read loses replies, as with netlink.
 		_ = unix.Send(k.fd, reply, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 	}
 	return true
 }
 
-func netlinkReplies(request []byte, port uint32) [][]byte {
-	if len(request) <= unix.SizeofNlMsghdr {
+// A netlinkRequest is a guest's message.
+type netlinkRequest struct {
+	syscall.NlMsghdr // its Pid is the socket's port
+	raw              []byte
+}
+
+// A responder returns the datagrams that answer a request.
+type responder func(netlinkRequest) [][]byte
+
+func netlinkReplies(raw []byte, port uint32, respond responder) [][]byte {
+	if len(raw) <= unix.SizeofNlMsghdr {
 		return nil
 	}
-	kind, flags, family := native.Uint16(request[4:]), native.Uint16(request[6:]), int(request[unix.SizeofNlMsghdr])
-	header := syscall.NlMsghdr{Seq: native.Uint32(request[8:]), Pid: port}
-	if flags&unix.NLM_F_DUMP == 0 || kind&3 != unix.RTM_GETLINK&3 {
-		header.Type = unix.NLMSG_ERROR
-		code := -int32(unix.EOPNOTSUPP)
-		return [][]byte{appendMessage(nil, header, append(native.AppendUint32(nil, uint32(code)), request[:unix.SizeofNlMsghdr]...))}
-	}
-	var dump []byte
-	header.Flags = unix.NLM_F_MULTI
-	for _, d := range devices() {
-		switch kind {
-		case unix.RTM_GETLINK:
-			header.Type = unix.RTM_NEWLINK
-			dump = appendMessage(dump, header, d.linkMessage())
-		case unix.RTM_GETADDR:
-			header.Type = unix.RTM_NEWADDR
-			for i, p := range d.addresses {
-				if family == unix.AF_UNSPEC || family == familyOf(p.Addr()) {
-					dump = appendMessage(dump, header, d.addressMessage(i))
-				}
-			}
+	header := syscall.NlMsghdr{Type: native.Uint16(raw[4:]), Flags: native.Uint16(raw[6:]), Seq: native.Uint32(raw[8:]), Pid: port}
+	return respond(netlinkRequest{header, raw})
+}
+
+func (r netlinkRequest) body() []byte { return r.raw[unix.SizeofNlMsghdr:] }
+
+// attribute returns the value of one of the attributes that follow a struct of some size, or nil.
+func (r netlinkRequest) attribute(after int, kind uint16) []byte {
+	for rest := r.body()[min(after, len(r.body())):]; len(rest) >= unix.SizeofRtAttr; {
+		size := int(native.Uint16(rest))
+		if size < unix.SizeofRtAttr || size > len(rest) {
+			break
 		}
+		if native.Uint16(rest[2:]) == kind {
+			return rest[unix.SizeofRtAttr:size]
+		}
+		rest = rest[min(len(rest), (size+3)&^3):]
 	}
-	header.Type = unix.NLMSG_DONE
-	done := appendMessage(nil, header, make([]byte, 4))
-	if dump == nil {
-		return [][]byte{done}
-	}
-	return [][]byte{dump, done}
+	return nil
 }
 
-func (d *device) linkMessage() []byte {
-	const operUp, lowerUp = 6, 1 << 16
-	b := native.AppendUint16([]byte{unix.AF_UNSPEC, 0}, d.hardware)
-	b = native.AppendUint32(b, uint32(d.index))
-	b = native.AppendUint32(b, d.flags|lowerUp)
-	b = native.AppendUint32(b, 0)
-	b = appendAttribute(b, unix.IFLA_IFNAME, append([]byte(d.name), 0))
-	b = appendAttribute(b, unix.IFLA_MTU, native.AppendUint32(nil, d.mtu))
-	b = appendAttribute(b, unix.IFLA_TXQLEN, make([]byte, 4))
-	b = appendAttribute(b, unix.IFLA_OPERSTATE, []byte{operUp})
-	return appendAttribute(b, unix.IFLA_ADDRESS, d.mac[:])
+func (r netlinkRequest) reply(kind, flags uint16, body []byte) []byte {
+	return appendMessage(nil, syscall.NlMsghdr{Type: kind, Flags: flags, Seq: r.Seq, Pid: r.Pid}, body)
 }
 
-func (d *device) addressMessage(i int) []byte {
-	a := d.addresses[i].Addr()
-	scope := byte(unix.RT_SCOPE_UNIVERSE)
-	if a.IsLoopback() {
-		scope = unix.RT_SCOPE_HOST
-	}
-	b := []byte{byte(familyOf(a)), byte(d.addresses[i].Bits()), unix.IFA_F_PERMANENT, scope}
-	b = appendAttribute(native.AppendUint32(b, uint32(d.index)), unix.IFA_ADDRESS, a.AsSlice())
-	if a.Is4() {
-		b = appendAttribute(b, unix.IFA_LOCAL, a.AsSlice())
-		b = appendAttribute(b, unix.IFA_LABEL, append([]byte(d.name), 0))
-	}
-	return b
+// status returns an error message, which for zero is an acknowledgement.
+func (r netlinkRequest) status(errno unix.Errno) [][]byte {
+	return [][]byte{r.reply(unix.NLMSG_ERROR, 0, append(native.AppendUint32(nil, -uint32(errno)), r.raw[:unix.SizeofNlMsghdr]...))}
 }
+
+// diagnosticReplies answers NETLINK_SOCK_DIAG as a kernel without its modules does. ss then reads /proc/net, and
+// does not complain.
+func diagnosticReplies(r netlinkRequest) [][]byte { return r.status(unix.ENOENT) }

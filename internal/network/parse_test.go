@@ -24,6 +24,6 @@ func FuzzParsers(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		_, _ = parseMapping(text)
 		_, _ = decodeUnix([]byte(text))
-		netlinkReplies([]byte(text), 1)
+		netlinkReplies([]byte(text), 1, routeReplies)
 	})
 }

@@ -29,6 +29,27 @@ func randomLoopback() netip.Addr {
 	return netip.AddrFrom4([4]byte{127, byte(2 + rand.N(253)), byte(rand.N(256)), byte(1 + rand.N(254))})
 }
 
+// requestedAddr returns the address that bind was given, or else the wildcard.
+func (k *socket) requestedAddr() netip.Addr {
+	switch {
+	case k.requested.Addr().IsValid():
+		return k.requested.Addr()
+	case k.family == unix.AF_INET6:
+		return netip.IPv6Unspecified()
+	}
+	return netip.IPv4Unspecified()
+}
+
+// freePort replaces port 0 by one that a table lacks. Every entry has a handle, so a table is far smaller than the range.
+func freePort[T any](at netip.AddrPort, byPort map[uint16][]T) netip.AddrPort {
+	for at.Port() == 0 {
+		if port := uint16(firstEphemeral + rand.N(ephemeralPorts)); byPort[port] == nil {
+			at = netip.AddrPortFrom(at.Addr(), port)
+		}
+	}
+	return at
+}
+
 // covers reports whether a bound socket receives what is sent to a.
 func (k *socket) covers(a netip.Addr) bool {
 	bound := k.local.Addr()
@@ -83,12 +104,7 @@ func (p *portTable) assign(k *socket, at netip.AddrPort) unix.Errno {
 	if k.v6only && at.Addr().Is4() {
 		return unix.EINVAL
 	}
-	// Every entry has a handle, so the table is far smaller than the range.
-	for k.local = at; k.local.Port() == 0; {
-		if port := uint16(firstEphemeral + rand.N(ephemeralPorts)); p.byPort[port] == nil {
-			k.local = netip.AddrPortFrom(at.Addr(), port)
-		}
-	}
+	k.local = freePort(at, p.byPort)
 	if p.isTaken(k) {
 		k.local = netip.AddrPort{}
 		return unix.EADDRINUSE
@@ -114,13 +130,7 @@ func (p *portTable) unbind(k *socket) {
 
 func (p *portTable) listen(k *socket, backlog int) unix.Errno {
 	if !k.bound {
-		at := k.requested.Addr()
-		if !at.IsValid() {
-			if at = netip.IPv4Unspecified(); k.family == unix.AF_INET6 {
-				at = netip.IPv6Unspecified()
-			}
-		}
-		if errno := p.assign(k, netip.AddrPortFrom(at, 0)); errno != 0 {
+		if errno := p.assign(k, netip.AddrPortFrom(k.requestedAddr(), 0)); errno != 0 {
 			return errno
 		}
 	} else if !p.isListening(k) && p.isTaken(k) {

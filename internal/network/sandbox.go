@@ -21,6 +21,8 @@ type Driver interface {
 	Tables() [][]int
 	// Kill kills the process of such a thread.
 	Kill(tid int)
+	// SocketsChanged says that Stack.Sockets may have another answer.
+	SocketsChanged()
 }
 
 // A Guest is the thread that makes a call.
@@ -80,6 +82,8 @@ type Host struct {
 	// UDP is a socket made in the guests' own network namespace, or -1 if they
 	// have none. The Stack owns it.
 	UDP int
+	// CarryUDP is set, in place of UDP, if the filter notifies every call that sends or receives with an address.
+	CarryUDP bool
 	// UnixDatagrams is set when the kernel keeps guests from naming the host's
 	// unix sockets, both paths and abstract names.
 	UnixDatagrams bool

@@ -18,6 +18,7 @@ const (
 	roleUnixStream      // and seqpacket
 	roleUnixDatagram
 	rolePair    // one end of a seqpacket pair that stands in for a datagram pair
+	roleUDP     // one that the supervisor carries
 	roleNetlink // its handle is the supervisor's end of a pair
 	// roleStub stands in for a datagram socket that cannot be confined. It can send nothing, but
 	// programs open one to probe for IPv6 or to make an ioctl.
@@ -45,7 +46,7 @@ type socket struct {
 	role   role
 	state  state
 
-	tcpState
+	inetState
 	unixState
 
 	// internal marks a socket that the supervisor made for itself, which no guest holds.
@@ -54,8 +55,10 @@ type socket struct {
 	missingSince time.Time // when a sweep first found no holder, or zero
 }
 
-// tcpState is the part of a record that TCP sockets use.
-type tcpState struct {
+// inetState is the part of a record that TCP and UDP sockets use.
+type inetState struct {
+	udp *UDPSocket // if the role is roleUDP
+
 	local, peer          netip.AddrPort // as the guest sees them
 	bound                bool           // it is in the port table
 	requested            netip.AddrPort // the address that bind was given
@@ -124,7 +127,7 @@ func (t *socketTable) releaseHandles(k *socket) {
 }
 
 // find returns the record and the inode of a guest's socket. A socket that the guest made natively,
-// a pair or UDP, has no record.
+// a pair or UDP in a namespace, has no record.
 func (t *socketTable) find(g Guest, fd int) (*socket, uint64, unix.Errno) {
 	ino, errno := guestFD{g.TID(), fd}.socketInode()
 	if errno != 0 {

@@ -1,4 +1,4 @@
-// Package network gives a sandbox its sockets: outbound TCP, a private loopback, unix sockets,
+// Package network gives a sandbox its sockets: outbound TCP and UDP, a private loopback, unix sockets,
 // mapped ports and a list of interfaces. Beneath it, package policy decides what may leave,
 // package dns resolves names, and package egress intercepts HTTP and speaks to the caller's proxy.
 //
@@ -39,6 +39,7 @@ type Stack struct {
 	unix     unixSockets
 	netlink  netlinkSockets
 	udp      udpSockets
+	carrier  carrier
 	resolver *dns.Resolver
 }
 
@@ -83,11 +84,15 @@ func (s *Stack) connectParts() {
 	s.acceptor = acceptor{handles: handles, sockets: sockets, queues: queues, attempts: attempts, unix: &s.unix}
 	s.netlink = netlinkSockets{handles: handles, poller: poller, sockets: sockets}
 	s.udp = udpSockets{bg: bg, handles: handles, resolver: s.resolver, resolverFD: -1}
+	s.carrier = carrier{
+		bg: bg, handles: handles, poller: poller, sockets: sockets, relay: &s.relay, resolver: s.resolver, policy: s.Policy,
+		ports: udpPorts{sweeper: sweeper, byPort: map[uint16][]*UDPSocket{}},
+	}
 }
 
 // Start connects the Stack to its sandbox.
 func (s *Stack) Start(host Host) error {
-	s.bg.driver, s.udp.resolverFD = host.Driver, host.UDP
+	s.bg.driver, s.udp.resolverFD, s.carrier.enabled = host.Driver, host.UDP, host.CarryUDP
 	s.unix.directory, s.unix.datagrams = host.Directory, host.UnixDatagrams
 	if host.Descriptors != nil {
 		s.handles.share, s.resolver.Descriptors = host.Descriptors, host.Descriptors
@@ -120,6 +125,9 @@ func (s *Stack) detach(k *socket) {
 	if k.attempt != nil {
 		s.attempts.abort(k)
 	}
+	if k.udp != nil {
+		s.carrier.detach(k.udp)
+	}
 	s.queues.dropAll(k)
 	s.ports.unbind(k)
 	s.unix.removeNames(k)
@@ -136,7 +144,10 @@ func (s *Stack) SetPolicy(p *policy.Policy) {
 // Revoke ends the outbound connections that the policy no longer allows, and returns how many are
 // left; call it until none is. Where the kernel will not lend the supervisor a guest's socket, it
 // kills the process that holds it.
-func (s *Stack) Revoke() (left int) { return s.outbound.revoke() }
+func (s *Stack) Revoke() (left int) {
+	s.carrier.revoke()
+	return s.outbound.revoke()
+}
 
 // Mappings returns the mapped ports. Any goroutine may call it.
 func (s *Stack) Mappings() []Mapping { return s.inbound.mappings() }

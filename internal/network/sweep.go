@@ -191,6 +191,7 @@ func (w *sweeper) sweepOnTimer() {
 	if suspect {
 		w.sweep()
 	}
+	w.bg.driver.SocketsChanged()
 	if !watching {
 		w.period = 0
 		return

@@ -10,7 +10,7 @@ import (
 	"github.com/bvisor/bvisor/internal/sys"
 )
 
-// udpSockets supports UDP, which guests use natively if they have a network namespace.
+// udpSockets supports the UDP that guests use natively, in a network namespace. Other UDP is the carrier's.
 type udpSockets struct {
 	bg       *background
 	handles  *handles

@@ -66,6 +66,8 @@ type Options struct {
 	Exact bool
 	// ProcFiles returns the files that take the place of those at the top of /proc, by name.
 	ProcFiles func() map[string][]byte
+	// ProcessOne has the files that are shown in place of the launcher's, by their path in /proc/1.
+	ProcessOne map[string][]byte
 	// Running reports whether the sandbox has any guest.
 	Running func() bool
 	// Borrow returns a copy of one of init's descriptors.
@@ -172,7 +174,7 @@ func (e *Engine) MakeRoot(launcher, freeFD int) (*wire.MakeRoot, error) {
 	}
 	e.store = store.New(fd, e.privileged)
 	procFiles := e.options.ProcFiles()
-	if err := cmp.Or(e.store.Create(e.plan, e.host), e.writeProcFiles(procFiles)); err != nil {
+	if err := cmp.Or(e.store.Create(e.plan, e.host), e.writeProcFiles(procFiles), e.store.CreateProcessOne(e.options.ProcessOne)); err != nil {
 		return nil, err
 	}
 	var fs unix.Statfs_t
@@ -224,6 +226,11 @@ func (e *Engine) writeProcFiles(files map[string][]byte) error {
 		}
 	}
 	return nil
+}
+
+// ReplaceNetFile changes a file of /proc/net.
+func (e *Engine) ReplaceNetFile(name string, content []byte) error {
+	return e.store.ReplaceNetFile(name, content)
 }
 
 func (e *Engine) overlays() []*plan.Node {

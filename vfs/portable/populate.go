@@ -85,6 +85,8 @@ func (op *Op) standIn(wanted view.StandIn) {
 		case errno == unix.ENOENT, errno == 0 && at == wanted.Path && next.IsDir() && !next.isBuiltin():
 			if dir = op.fs.overHost(dir, at, 0o755); wanted.Home {
 				dir.UID, dir.GID = op.fs.user.UID, op.fs.user.GID
+			} else if like := wanted.Like; like != nil {
+				dir.Mode, dir.UID, dir.GID = like.Mode, like.UID, like.GID
 			}
 		case errno != 0 || !next.IsDir():
 			return

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/hostproc"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/host"
 )
 
@@ -48,6 +49,8 @@ func (p *Policy) Shares() bool {
 type StandIn struct {
 	Path string
 	Home bool // it belongs to the guests' user, and not to root
+	// Like, if set, has its mode and owner.
+	Like *cred.Attributes
 }
 
 // StandIns returns the directories that an engine must provide, besides /tmp, /run and /dev/shm.
@@ -124,6 +127,7 @@ func New(p Policy) (*View, error) {
 	if ownRun && !v.Check(run).Whole() {
 		v.standIns = append(v.standIns, StandIn{Path: run})
 	}
+	v.addRunDirs(places)
 	if (p.Strict || places.HasRoot()) && filepath.IsAbs(p.GuestHome) {
 		v.replaceHome(filepath.Clean(p.GuestHome))
 	}

@@ -9,6 +9,7 @@ const (
 	sysSchedSetattr    = 314
 	sysSchedGetattr    = 315
 	sysSeccomp         = 317
+	sysSendmmsg        = 307
 	sysStatx           = 332
 	sysExecveat        = 322
 	sysEpollPwait2     = 441

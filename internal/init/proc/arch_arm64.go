@@ -12,6 +12,7 @@ const (
 	sysSchedSetattr    = 274
 	sysSchedGetattr    = 275
 	sysSeccomp         = 277
+	sysSendmmsg        = syscall.SYS_SENDMMSG
 	sysStatx           = 291
 	sysExecveat        = 281
 	sysEpollPwait2     = 441

@@ -57,7 +57,7 @@ func (t *tracer) notifies(r *registers) bool {
 func (t *tracer) restarts(task *task, r *registers) bool {
 	intended := task.interruptedIn == r.number()+1
 	task.interruptedIn = 0
-	return !intended && t.notifies(r)
+	return !intended && t.notifies(r) && !mayWaitInKernel(task.tid, r)
 }
 
 // wokenByIgnoredSignals lists the calls that fail with EINTR for any signal that is queued.

@@ -114,7 +114,8 @@ func parseHosts(text string) map[string][]hostEntry {
 // SearchDomains returns the domains that guests' lookups append to a name, for Policy.WithSearch.
 func (r *Resolver) SearchDomains() []string { return r.config().search }
 
-// ResolvConf returns the sandbox's /etc/resolv.conf. It asks for TCP, which every sandbox has.
+// ResolvConf returns the sandbox's /etc/resolv.conf. It asks for TCP, over which a denial is put down to the
+// right command.
 func (r *Resolver) ResolvConf() []byte {
 	c := r.config()
 	text := "nameserver " + Address.Addr().String() + "\n"

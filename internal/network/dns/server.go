@@ -14,8 +14,8 @@ import (
 const (
 	// maxQueries is how many of a sandbox's queries are answered at once.
 	maxQueries = 32
-	// maxQuerySize is the size of the largest query that is read.
-	maxQuerySize = 1232
+	// MaxQuerySize is the size of the largest query that is read.
+	MaxQuerySize = 1232
 	// idleTimeout is how long a connection is kept without a query.
 	idleTimeout = 10 * time.Second
 )
@@ -30,7 +30,7 @@ func (r *Resolver) ServeStream(ctx context.Context, conn net.Conn, report func(p
 	stream := &dns.Conn{Conn: conn}
 	for {
 		_ = conn.SetDeadline(time.Now().Add(idleTimeout))
-		packet := make([]byte, maxQuerySize)
+		packet := make([]byte, MaxQuerySize)
 		n, err := stream.Read(packet)
 		if err != nil {
 			return
@@ -46,22 +46,35 @@ func (r *Resolver) ServePackets(ctx context.Context, conn net.PacketConn, report
 	var answers sync.WaitGroup
 	defer answers.Wait()
 	for {
-		packet := make([]byte, maxQuerySize)
+		packet := make([]byte, MaxQuerySize)
 		n, from, err := conn.ReadFrom(packet)
 		if err != nil {
 			return
 		}
 		r.handle(ctx, &answers, packet[:n], report, func(query, reply *dns.Msg) {
-			size := dns.MinMsgSize
-			if opt := query.IsEdns0(); opt != nil {
-				size = int(opt.UDPSize())
-			}
-			reply.Truncate(size)
-			if out, err := reply.Pack(); err == nil {
+			if out := packForUDP(query, reply); out != nil {
 				_, _ = conn.WriteTo(out, from) // a client asks again for a lost answer
 			}
 		})
 	}
+}
+
+// AnswerPacket returns the reply to one query over UDP, or nil if it gets none.
+func (r *Resolver) AnswerPacket(ctx context.Context, packet []byte, report func(policy.Denial)) (out []byte) {
+	var answer sync.WaitGroup
+	r.handle(ctx, &answer, packet, report, func(query, reply *dns.Msg) { out = packForUDP(query, reply) })
+	answer.Wait()
+	return out
+}
+
+func packForUDP(query, reply *dns.Msg) []byte {
+	size := dns.MinMsgSize
+	if opt := query.IsEdns0(); opt != nil {
+		size = int(opt.UDPSize())
+	}
+	reply.Truncate(size)
+	out, _ := reply.Pack() // nil if it fails
+	return out
 }
 
 // handle waits for a slot, then answers one packet in the background.

@@ -23,7 +23,7 @@ func (r *Resolver) forward(ctx context.Context, name string, kind uint16) *dns.M
 	defer r.Descriptors.Return(1)
 	for range upstreamRounds {
 		for _, server := range r.config().servers {
-			query := new(dns.Msg).SetQuestion(name, kind).SetEdns0(maxQuerySize, false)
+			query := new(dns.Msg).SetQuestion(name, kind).SetEdns0(MaxQuerySize, false)
 			reply := exchange(ctx, "udp", server, query)
 			if reply != nil && reply.Truncated {
 				reply = exchange(ctx, "tcp", server, query)

@@ -88,9 +88,9 @@ func (p *Policy) WithSearch(domains []string) *Policy {
 	return &with
 }
 
-// DeniesAddresses reports whether a deny rule gives an address or a range.
+// DeniesAddresses reports whether a deny rule for TCP gives an address or a range.
 func (p *Policy) DeniesAddresses() bool {
-	return slices.ContainsFunc(p.deny, func(r rule) bool { return r.prefixes != nil })
+	return slices.ContainsFunc(p.deny, func(r rule) bool { return r.prefixes != nil && r.only != udp })
 }
 
 // withShortNames returns the names, and what is left of each without a search domain.
@@ -138,12 +138,12 @@ func (p *Policy) CheckConnect(to netip.AddrPort, names []string, isHost func(net
 	return Refusal{}
 }
 
-// CheckAlias returns the deny rule that covers every port of a name, or "". It is the check for a
+// CheckAlias returns the deny rule that covers all traffic to a name, or "". It is the check for a
 // name that a CNAME record leads to, which needs no allow rule of its own.
 func (p *Policy) CheckAlias(name string) string {
 	deniable := p.withShortNames(name)
 	for _, r := range p.deny {
-		if r.ports == allPorts && (r.anyHost() || slices.ContainsFunc(deniable, r.matchesName)) {
+		if r.ports == allPorts && r.only == unnamed && (r.anyHost() || slices.ContainsFunc(deniable, r.matchesName)) {
 			return denyPrefix + r.text
 		}
 	}

@@ -55,7 +55,8 @@ func TestBadRulesAreNamed(t *testing.T) {
 	for _, text := range []string{
 		"", "443", "127.1", "0x7f000001", "1.2.3.256", "010.0.0.1", "10.0.0.0/33", "10.0.*", "a.*.com", "*example.com",
 		"a..com", "a.com..", ".", "*.", "a.com:0", "a.com:65536", "a.com:http", "a.com:", "a.com:9-1", "[::1", "[::1]80", "[]", "::g",
-		"0.0.0.0", "https://a.com/path", "https://", "bücher.de", "a\x1b.com", strings.Repeat("a", 64) + ".com",
+		"0.0.0.0", "https://a.com/path", "https://", "bücher.de", "a\x1b.com",
+		"/udp", "a.com/udp:53", "a.com/udp/tcp", "a.com:53/sctp", "https://a.com/udp", strings.Repeat("a", 64) + ".com",
 	} {
 		_, err := New("", []string{"fine.example", text}, nil)
 		if err == nil || !strings.Contains(err.Error(), fmt.Sprintf("%q", text)) {
@@ -64,6 +65,33 @@ func TestBadRulesAreNamed(t *testing.T) {
 	}
 	if _, err := New("bridge", nil, nil); err == nil || !strings.Contains(err.Error(), `"bridge"`) {
 		t.Errorf("a bad mode: got %v", err)
+	}
+}
+
+func TestDatagramDecisions(t *testing.T) {
+	const unmatched = "no allow rule matches"
+	d := Destination{To: netip.MustParseAddrPort("203.0.113.1:123"), Names: []string{"a.test."}}
+	for _, c := range []struct {
+		mode, allow, deny, udp, tcp, query string
+		isHost                             bool
+	}{
+		{udp: ReasonNoUDPRule},
+		{allow: "* a.test 203.0.113.1:123 a.test/tcp udp://a.test:123", udp: ReasonNoUDPRule},
+		{allow: "a.test:123/UDP", tcp: unmatched},
+		{allow: "203.0.113.0/24/udp", tcp: unmatched, query: unmatched},
+		{allow: ":123/udp", mode: "outbound"},
+		{allow: "a.test:124/udp b.test/udp", mode: "outbound", udp: ReasonNoUDPRule},
+		{allow: "* */udp", deny: "a.test", udp: "deny a.test", tcp: "deny a.test", query: "deny a.test"},
+		{allow: "* */udp", deny: "a.test/udp", udp: "deny a.test/udp"},
+		{allow: "* */udp", deny: "a.test/tcp", tcp: "deny a.test/tcp"},
+		{allow: "203.0.113.1 */udp", isHost: true, udp: reasonHost},
+		{allow: "203.0.113.1/udp *", isHost: true, tcp: reasonHost},
+	} {
+		p, isHost := mustPolicy(t, c.mode, c.allow, c.deny), func(netip.Addr) bool { return c.isHost }
+		got := [3]string{p.CheckDatagram(d, isHost).Reason, p.CheckConnect(d.To, d.Names, isHost).Reason, p.CheckQuery("a.test.")}
+		if got != [3]string{c.udp, c.tcp, c.query} {
+			t.Errorf("%+v: got %q", c, got)
+		}
 	}
 }
 

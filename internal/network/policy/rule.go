@@ -20,7 +20,13 @@ type rule struct {
 	below    bool   // the names below name, and not name itself
 	absolute bool   // it was typed with the final dot
 	ports    portRange
+	only     protocol
 }
+
+// A protocol is the suffix by which a rule names one. An allow rule with none is for TCP, and a deny rule for both.
+type protocol string
+
+const unnamed, tcp, udp protocol = "", "/tcp", "/udp"
 
 type portRange struct{ first, last uint16 }
 
@@ -59,11 +65,16 @@ func parseRules(list []string) ([]rule, error) {
 
 func parseRule(text string) (rule, error) {
 	r := rule{text: text, ports: allPorts}
-	if text == "" {
-		return r, errors.New("it is empty; write an address, a CIDR or a name, with an optional :port")
-	}
 	s := strings.ToLower(text)
 	scheme, rest, isURL := strings.Cut(s, "://")
+	for _, suffix := range [...]protocol{tcp, udp} {
+		if before, found := strings.CutSuffix(s, string(suffix)); found && !isURL && r.only == unnamed {
+			s, r.only = before, suffix
+		}
+	}
+	if s == "" {
+		return r, errors.New("it is empty; write an address, a CIDR or a name, with an optional :port")
+	}
 	if isURL {
 		if s = strings.TrimSuffix(rest, "/"); s == "" || strings.ContainsAny(s, "/?#@") {
 			return r, errors.New("a rule sees only the host and the port; leave out the rest of the URL")
@@ -193,8 +204,9 @@ func (r *rule) matchesName(name string) bool {
 	return r.name != "" && name == r.name
 }
 
+// matches and opens are about TCP. CheckDatagram rewrites the rules for UDP.
 func (r *rule) matches(a netip.Addr, port uint16, names []string) bool {
-	if !r.ports.contains(port) {
+	if r.only == udp || !r.ports.contains(port) {
 		return false
 	}
 	for _, p := range r.prefixes {
@@ -214,7 +226,7 @@ func (r *rule) matches(a netip.Addr, port uint16, names []string) bool {
 // within the guarded range. A name never does, since its owner can point it anywhere.
 func (r *rule) opens(a netip.Addr, port uint16, guarded netip.Prefix) bool {
 	for _, p := range r.prefixes {
-		if p.Contains(a) && p.Bits() >= guarded.Bits() && r.ports.contains(port) {
+		if p.Contains(a) && p.Bits() >= guarded.Bits() && r.ports.contains(port) && r.only != udp {
 			return true
 		}
 	}

@@ -26,6 +26,9 @@ const (
 	// Unopenable is a device that no driver has, and Empty a directory with nothing in it.
 	Unopenable = Covers + "/file"
 	Empty      = Covers + "/dir"
+	// ProcessOne is mounted on /proc/1, and NetLink, which leads into that, on /proc/net.
+	ProcessOne = Covers + "/1"
+	NetLink    = Covers + "/net"
 )
 
 // Of returns an overlay's directory within Masks, Uppers or Works.
@@ -193,6 +196,12 @@ func (s *Script) proc(target string, how Mounting) {
 	for _, name := range how.ProcFiles {
 		s.add(unix.SYS_MOUNT, Covers+"/"+name, target+"/"+name, 0, unix.MS_BIND, 0)
 	}
+	// The launcher can find its own directory. Guests then find the mount there, though no listing shows it.
+	s.add(unix.SYS_MOUNT, ProcessOne, target+"/1", 0, unix.MS_BIND, 0)
+	// Only these calls can mount one symlink on another.
+	s.add(unix.SYS_OPEN_TREE, unix.AT_FDCWD, NetLink, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW)
+	s.add(unix.SYS_MOVE_MOUNT, how.FreeFD, "\x00", unix.AT_FDCWD, target+"/net", unix.MOVE_MOUNT_F_EMPTY_PATH)
+	s.add(unix.SYS_CLOSE, how.FreeFD)
 }
 
 // Blank is an empty file.

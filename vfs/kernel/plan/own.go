@@ -37,6 +37,10 @@ func (p *Planner) addOwn() {
 	for _, dir := range p.View.StandIns() {
 		if n := add(dir.Path, unix.S_IFDIR|0o755); dir.Home {
 			n.Attributes = cred.Attributes{Mode: unix.S_IFDIR | 0o755, UID: p.User.UID, GID: p.User.GID}
+		} else if dir.Like != nil {
+			if n.Attributes = *dir.Like; !p.Privileged {
+				p.giveToCaller(n)
+			}
 		}
 	}
 	for name, content := range p.Provided {
