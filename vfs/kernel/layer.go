@@ -264,7 +264,7 @@ func (e *Engine) readIndex(overlay *plan.Node) map[uint64]indexedFile {
 	if len(items) == 0 {
 		return nil
 	}
-	mount, errno := host.OpenAt(unix.AT_FDCWD, overlay.Path, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	mount, errno := host.OpenAt(unix.AT_FDCWD, overlay.Host, unix.O_RDONLY|unix.O_DIRECTORY, 0)
 	if errno != 0 {
 		return nil
 	}

@@ -134,7 +134,7 @@ func (op *Op) examineMove(source, target entry, flags uint) (*move, error) {
 		m.exchanges() && !exists, exists && flags&unix.RENAME_NOREPLACE != 0,
 		exists && !m.exchanges() && m.from.isDir() != m.to.isDir():
 		return nil, nil
-	case op.plan.HasMountAt(from), m.exchanges() && op.plan.HasMountAt(to):
+	case op.plan.HasMountAt(from), m.exchanges() && op.plan.HasMountAt(to), op.options.View.Places().Pins(from), op.options.View.Places().Pins(to):
 		return nil, unix.EBUSY
 	}
 	m.from.lineage, m.to.lineage = op.lineageOf(from, m.from.stat), op.lineageOf(to, m.to.stat)

@@ -53,8 +53,8 @@ type Planner struct {
 	hostMounts map[string]*hostproc.Mount
 	own        map[string]*Node    // what the sandbox has, whatever the host has
 	wanted     map[string][]string // for each directory, the entries that lead to a path which needs a node
-	aboveMount map[string]bool
-	secrets    []string // the hidden files
+	aboveMount map[string]bool     // by the host's paths
+	secrets    []string            // the hidden files
 	began      host.Time
 	first      *Plan
 
@@ -78,17 +78,9 @@ func NewPlanner(options Options) (*Planner, error) {
 	if p.secrets = options.View.SecretFiles(); p.CheckSecrets() != nil {
 		return nil, p.CheckSecrets()
 	}
-	for _, m := range options.View.HostMounts() {
-		p.hostMounts[m.Mountpoint] = m
-		for above := m.Mountpoint; above != "/" && path.IsAbs(above); p.aboveMount[above] = true {
-			above = path.Dir(above)
-		}
-		if options.View.Check(m.Mountpoint).Visible {
-			p.want(m.Mountpoint)
-		}
-	}
 	p.addOwn()
-	for _, dir := range options.StoreParents {
+	p.addMounts()
+	for _, dir := range p.StoreParents {
 		p.want(dir)
 	}
 	if !options.Privileged {
@@ -187,13 +179,15 @@ func (p *Planner) decide(name string, dir above) *Node {
 		}
 	}
 	switch {
+	case own == nil && p.lacksWayToMount(name, found):
+		return p.directory(name, host.Object{}, view.Access{}, dir)
 	case found.Stat != nil && host.KindOf(found.Stat) == unix.S_IFDIR:
 		return p.directory(name, found, access, dir)
 	case own != nil, found.Stat == nil && p.leadsToOwn(name):
 		return p.directory(name, host.Object{}, view.Access{}, dir)
 	case found.Stat != nil && access.Whole():
 		return p.file(name, found, access, dir)
-	case !access.Visible || found.Stat != nil || p.View.HasRulesBelow(name) || p.aboveMount[name] || p.hostMounts[name] != nil:
+	case !access.Visible || found.Stat != nil || p.View.HasRulesBelow(name) || p.aboveMount[p.onHost(name)] || p.hostMounts[name] != nil:
 		return whiteout(name, dir) // the host may make it at any moment, with a hidden file inside
 	}
 	return nil
@@ -208,7 +202,7 @@ func whiteout(name string, dir above) *Node {
 
 // mount records that something is mounted on a node. After the first plan nothing more can be.
 func (p *Planner) mount(n *Node, kind Mount, dir above) *Node {
-	n.Mount = kind
+	n.Mount, n.Host, n.ReadOnly = kind, p.onHost(n.Path), p.View.Places().IsReadOnly(n.Path)
 	switch {
 	case kind == None:
 	case p.first == nil:
@@ -230,9 +224,9 @@ func (p *Planner) mount(n *Node, kind Mount, dir above) *Node {
 func (p *Planner) standFor(name string, o host.Object) *Node {
 	n := &Node{Path: name, Attributes: cred.AttributesOf(o.Stat), Atime: o.Stat.Atime, Mtime: o.Stat.Mtime, Source: host.VersionOf(o.Stat)}
 	if !host.Within(name, "/sys") {
-		p.plan.consulted[name] = n.Source
+		p.plan.consulted[p.onHost(name)] = n.Source
 		if time.Since(time.Unix(0, host.Nanos(o.Stat.Ctime))) < settleTime {
-			p.plan.consulted[name] = host.Version{} // it could change again, and keep its version
+			p.plan.consulted[p.onHost(name)] = host.Version{} // it could change again, and keep its version
 		}
 	}
 	if n.Kind() != unix.S_IFLNK {
@@ -297,6 +291,8 @@ func (p *Planner) directory(name string, o host.Object, access view.Access, dir 
 	names, moreRules := p.View.NamesBelow(name)
 	n := &Node{Path: name, Attributes: p.ownAttributes(unix.S_IFDIR | 0o755), Atime: p.began, Mtime: p.began, Builtin: true}
 	switch {
+	case own == nil && o.Stat == nil && p.mountBelow(name) != "":
+		n.Attributes = cred.Attributes{Mode: unix.S_IFDIR | 0o755, UID: p.User.UID, GID: p.User.GID}
 	case own != nil && !access.Whole():
 		*n = *own
 		if o.Stat != nil {
@@ -324,11 +320,11 @@ func (p *Planner) directory(name string, o host.Object, access view.Access, dir 
 	case access.Whole() && (dir.frozen || mounted != nil && cannotLayOver[mounted.FSType]):
 		return p.readOnly(n, dir)
 	}
-	n.Closed = !access.Whole() || moreRules || !p.Privileged && p.aboveMount[name]
+	n.Closed = !access.Whole() || moreRules || !p.Privileged && p.aboveMount[p.onHost(name)] || p.staysClosed(name)
 
 	mount := n.Mount
 	switch {
-	case name == "/":
+	case name == "/" || p.isTarget(name):
 		mount = Overlay
 	case name == "/dev/shm" && o.Stat == nil: // older C libraries use it only if it is a tmpfs
 		mount, n.Bare = Overlay, true
@@ -381,6 +377,9 @@ func (p *Planner) addChildren(n *Node, names []string, inside above) {
 var cannotLayOver = map[string]bool{"vfat": true, "msdos": true, "exfat": true}
 
 func (p *Planner) share(n *Node, dir above) *Node {
+	if inner := p.mountBelow(n.Path); inner != "" {
+		return p.fail("it cannot mount %q inside the shared path %q, where guests could move the mount point", inner, n.Path)
+	}
 	if hidden := p.View.HiddenBelow(n.Path); hidden != "" {
 		return p.fail("it cannot keep %q hidden inside the shared path %q", hidden, n.Path)
 	}
@@ -403,7 +402,7 @@ func (p *Planner) share(n *Node, dir above) *Node {
 			sys.Close(o.FD)
 		}
 	}
-	delete(p.plan.consulted, n.Path)
+	delete(p.plan.consulted, p.onHost(n.Path))
 	if p.first == nil {
 		p.findFIFOs(n.Path)
 	}
@@ -418,7 +417,7 @@ func (p *Planner) findFIFOs(top string) {
 		_ = finder.EachEntry(queue[0], func(entry host.Dirent) bool { // guests cannot search what cannot be read
 			name := host.Join(queue[0], entry.Name)
 			if entry.Kind == 0 {
-				if st, errno := host.Lstat(name); errno == 0 {
+				if st, errno := p.View.Places().Lstat(name); errno == 0 {
 					entry.Kind = host.KindOf(st)
 				}
 			}
@@ -437,6 +436,9 @@ func (p *Planner) findFIFOs(top string) {
 }
 
 func (p *Planner) readOnly(n *Node, dir above) *Node {
+	if p.View.Places().Pins(n.Path) && (!p.View.Places().IsReadOnly(n.Path) || p.mountBelow(n.Path) != "") {
+		return p.fail("it cannot lay an overlay over %q, for a mount there or below", p.onHost(n.Path))
+	}
 	if hidden := p.View.HiddenBelow(n.Path); hidden != "" {
 		return p.fail("it cannot hide %q on that filesystem", hidden)
 	}

@@ -47,6 +47,9 @@ type Node struct {
 	// through which it shows again.
 	Closed, Redirected bool
 	Mount              Mount
+	// Host is the host's path of what is mounted, and ReadOnly is set in a read-only mount of the view's.
+	Host     string
+	ReadOnly bool
 	// Layer numbers an Overlay. The root's is zero.
 	Layer int
 	// Bare marks an Overlay with nothing beneath it, which is mounted as its upper layer alone.
