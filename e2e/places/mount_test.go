@@ -30,6 +30,17 @@ func TestASourceHasOneCopy(t *testing.T) {
 	harness.SameLines(t, "", listed(t, sb))
 }
 
+func TestARootInsideAMountHasOneCopy(t *testing.T) {
+	harness.Require(t, "busybox")
+	dir := harness.Fixture(t, "mkdir -p p/root/bin; cp $(type -P busybox) p/root/bin/sh")
+	cfg := mounted(t, dir, "p:/workspace")
+	cfg.Root = dir + "/p/root"
+	out, err := harness.New(t, cfg).Shell(harness.Context(t), "echo one >root/file; cat /file; head -c 10 /etc/resolv.conf").CombinedOutput()
+	if string(out) != "one\nnameserver" {
+		t.Errorf("%q, %v", out, err)
+	}
+}
+
 func TestAHiddenSourceShowsOnlyInItsMount(t *testing.T) {
 	dir := t.TempDir() // in /tmp
 	harness.Native(t, dir, "mkdir p; echo in >p/file; : >beside")

@@ -181,8 +181,8 @@ func (v *View) adopt(places *Places, p *Policy) error {
 		v.rules.at(host.RealPath(m.Source)).named = true
 	}
 	v.places = places
-	for _, m := range slices.SortedFunc(slices.Values(places.mounts), func(a, b Mount) int { return cmp.Compare(len(a.Source), len(b.Source)) }) {
-		if err := v.linkTo(m, p.Dir); err != nil {
+	for _, m := range slices.SortedFunc(slices.Values(places.pointers()), func(a, b *Mount) int { return cmp.Compare(len(a.Source), len(b.Source)) }) {
+		if err := v.linkTo(*m, p.Dir); err != nil {
 			return fmt.Errorf("cannot mount %q at %q: %w", m.Source, m.Target, err)
 		}
 	}

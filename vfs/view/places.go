@@ -70,9 +70,9 @@ func (p *Places) mountOf(name string) *Mount {
 // isPlain reports whether a mount is just the host's tree, of which the rules alone say what shows.
 func (p *Places) isPlain(m *Mount) bool { return m == &hostSys || m == &p.root && m.Source == "/" }
 
-// Host returns where a clean absolute path of the guests' is on the host.
+// Host returns where a clean absolute path of the guests' is on the host. For "" it returns "".
 func (p *Places) Host(name string) string {
-	if p == nil {
+	if p == nil || name == "" {
 		return name
 	}
 	m := p.mountOf(name)

@@ -74,7 +74,7 @@ var shownByMount = &rule{effect: show}
 // walk also returns where path ends in the caller's rules and in the built-in ones. If open is not
 // nil, it gets the patterns that may still match below path.
 func (v *View) walk(path string, open *[]cursor) (result Access, own, builtin *rule) {
-	if v.places == nil {
+	if v.places == nil || path == "" {
 		return v.walkHost(path, nil, open)
 	}
 	m := v.places.mountOf(path)
