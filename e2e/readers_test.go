@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	_ "embed"
 	"io"
 	"regexp"
 	"slices"
@@ -164,6 +165,15 @@ own = mapped()
 write(b"new" + bytes(65533) + b"far")
 print(own[:3])
 step()`))
+}
+
+//go:embed testdata/readers.c
+var busyReaders string
+
+func TestBusyReadersNeverSeeOldContent(t *testing.T) {
+	harness.PortableOnly(t, "overlayfs leaves a mapping on the old file, which is reported")
+	t.Parallel()
+	harness.Compare(t, "echo 0 | tee {1..8} >/dev/null", harness.CompileC(t, busyReaders)+" *")
 }
 
 // follower starts a command that has opened and mapped the file, and returns a function that has it read both.
