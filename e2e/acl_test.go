@@ -88,3 +88,13 @@ setfacl -m u:4321:rw granted; setfacl -m u:4321:- denied closed; setfacl -m u:43
 	want := harness.Native(t, native, setup+"\nsetpriv --reuid 4321 --regid 4321 --clear-groups bash -c "+harness.Quote(script))
 	harness.SameLines(t, want, harness.Bash(t, harness.New(t, bvisor.Config{Dir: harness.Fixture(t, setup), User: "4321:4321"}), script))
 }
+
+func TestAnACLDoesNotOpenASharedSetuidProgramToOthers(t *testing.T) {
+	t.Parallel()
+	harness.Require(t, "setfacl", "setfattr")
+	dir := harness.Dir(t)
+	harness.Native(t, dir, "echo decoy >program; chmod 4700 program")
+	sb := harness.New(t, bvisor.Config{Dir: dir, Share: []string{dir}})
+	harness.Bash(t, sb, withNamed("setfacl -m u:NAMED:x,o::x program; setfattr -n user.four -v abcd program"))
+	equal(t, "the mode and the attribute", harness.Native(t, dir, "stat -c %a program; getfattr --only-values -n user.four program"), "711\nabcd")
+}
