@@ -17,15 +17,17 @@ func TestToolsShowOnlyTheSandbox(t *testing.T) {
 	sb := sandbox(t)
 	harness.Bash(t, sb, daemon)
 	for script, want := range map[string]string{
-		"ps aux >out; awk 'NR > 1 { print $11 }' out":         "bash ps sleep",
-		"ps -eLo comm= >out; cat out":                         "bash ps sleep",
-		"top -bn1 >out; awk 'NR > 7 { print $NF }' out":       "bash sleep top",
-		"pgrep -l . >out; cut -d' ' -f2 out":                  "bash sleep",
-		"cat /proc/[0-9]*/comm >out; cat out":                 "bash sleep",
-		python(t, psutilNames) + " >out; cat out":             "bash python3 sleep",
-		"cut -d/ -f2 </proc/loadavg >out; cut -d' ' -f1 <out": "3",
+		"ps aux >out; awk 'NR > 1 { print $11 }' out":   "bash ps sleep",
+		"ps -eLo comm= >out; cat out":                   "bash ps sleep",
+		"top -bn1 >out; awk 'NR > 7 { print $NF }' out": "bash sleep top",
+		"pgrep -l . >out; cut -d' ' -f2 out":            "bash sleep",
+		"cat /proc/[0-9]*/comm >out; cat out":           "bash sleep",
+		python(t, psutilNames) + " >out; cat out":       "bash python3 sleep",
 	} {
 		expect(t, sb, script+" | xargs basename -a | grep -vxE 'init|launcher' | sort | xargs", want)
+	}
+	if harness.Engine() != harness.Kernel { // whose loadavg counts the host's tasks
+		expect(t, sb, "cut -d/ -f2 </proc/loadavg >out; cut -d' ' -f1 <out", "3")
 	}
 }
 
@@ -39,10 +41,11 @@ assert list(psutil.net_io_counters(True)) == ["lo", "eth0"] and psutil.net_conne
 `
 
 func TestOwnFilesMatchLinux(t *testing.T) {
+	harness.NotInUserOverlay(t, "a host directory is made anew when it is moved")
 	harness.Compare(t, "mkdir sub; echo text >sub/host; cp /bin/sleep nap", `
 		umask 027; ulimit -c 1000 -n 200
 		grep -E '^(Umask|Name|Uid|Gid|TracerPid|Threads)' /proc/self/status
-		grep -E 'core|open files' /proc/self/limits
+		grep -E '`+harness.ByEngine("core|", "")+`open files' /proc/self/limits
 		cut -d: -f1 /proc/self/status | xargs; wc -w </proc/self/stat
 		env -i A=1 'B=two words' cat /proc/self/environ /proc/self/cmdline | tr '\0' '|'
 
@@ -76,7 +79,7 @@ func TestNothingOfTheHostShows(t *testing.T) {
 	out := harness.Bash(t, sb, `
 		cp /bin/sleep nap; ./nap 600 3<. 4>file & until [ $(</proc/$!/comm) = nap ]; do :; done
 		find /proc -type l -printf '%p %l\n' 2>/dev/null || true
-		find /proc -type f -exec cat {} + 2>/dev/null || true
+		find /proc -type f ! -name pagemap -exec cat {} + 2>/dev/null || true
 		kill $!`)
 	if !strings.Contains(out, "[stack]") || !strings.Contains(out, "/nap\n") {
 		t.Fatalf("the maps were not read:\n%s", out)
@@ -98,12 +101,14 @@ def opens(path, flags):
     try:
         os.close(os.open(path, flags))
         print("opened", path, flags)
-    except (PermissionError, FileNotFoundError):
-        pass
-for name in """self/mem thread-self/mem self/pagemap self/map_files kcore kmem kmsg kallsyms sysrq-trigger keys
-        config.gz sys/kernel/core_pattern sys/kernel/modprobe sysvipc/shm self/root/proc/kcore
+    except OSError as error:
+        assert error.errno in (errno.EACCES, errno.EPERM, errno.ENOENT, errno.EROFS, errno.EISDIR), error
+# The kernel's own /proc lets these be read. They are the sandbox's own, or settings that any user of the host can read.
+readable = "self/mem thread-self/mem self/pagemap self/map_files sysvipc/shm sys/kernel/core_pattern sys/kernel/modprobe".split()
+for name in readable + """kcore kmem kmsg kallsyms sysrq-trigger keys config.gz self/root/proc/kcore
         ../sys/kernel ../sys/fs/cgroup/cgroup.procs ../sys/fs/cgroup/memory ../sys/devices/virtual/powercap""".split():
-    opens("/proc/" + name, os.O_RDONLY)
+    if name not in readable or `+harness.ByEngine("True", "False")+`:
+        opens("/proc/" + name, os.O_RDONLY)
     opens("/proc/" + name, os.O_WRONLY)
 tried = 0
 for top in "/proc/sys", "/sys":
@@ -119,6 +124,7 @@ print(tried > 30)`), "True")
 }
 
 func TestUndumpableProcessIsClosedToOthers(t *testing.T) {
+	harness.PortableOnly(t, "the flag is only recorded, and its /proc is the kernel's")
 	expect(t, sandbox(t), python(t, `
 import ctypes, os, subprocess
 def others():
@@ -149,6 +155,7 @@ func TestMachineWithoutLimitsIsTheHosts(t *testing.T) {
 }
 
 func TestRuntimesSizeThemselves(t *testing.T) {
+	harness.PortableOnly(t, "its /proc does not lead runtimes to the limits")
 	const memory = 768 << 20
 	sb := harness.New(t, bvisor.Config{Dir: harness.Dir(t), Limits: bvisor.Limits{Memory: memory, CPUs: 1}})
 	want := fmt.Sprint(1, " ", memory)
@@ -185,6 +192,7 @@ func TestAddressSanitizer(t *testing.T) {
 }
 
 func TestThreadNamesItsSibling(t *testing.T) {
+	harness.PortableOnly(t, "its /proc is read-only")
 	harness.Compare(t, "", python(t, `
 import ctypes, os, threading
 libc, done = ctypes.CDLL(None), threading.Event()

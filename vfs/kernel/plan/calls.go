@@ -29,6 +29,8 @@ const (
 	// ProcessOne is mounted on /proc/1, and NetLink, which leads into that, on /proc/net.
 	ProcessOne = Covers + "/1"
 	NetLink    = Covers + "/net"
+	// BootID takes the place of the host's, which would identify it.
+	BootID = Covers + "/boot_id"
 )
 
 // Of returns an overlay's directory within Masks, Uppers or Works.
@@ -196,6 +198,7 @@ func (s *Script) proc(target string, how Mounting) {
 	for _, name := range how.ProcFiles {
 		s.add(unix.SYS_MOUNT, Covers+"/"+name, target+"/"+name, 0, unix.MS_BIND, 0)
 	}
+	s.add(unix.SYS_MOUNT, BootID, target+"/sys/kernel/random/boot_id", 0, unix.MS_BIND, 0)
 	// The launcher can find its own directory. Guests then find the mount there, though no listing shows it.
 	s.add(unix.SYS_MOUNT, ProcessOne, target+"/1", 0, unix.MS_BIND, 0)
 	// Only these calls can mount one symlink on another.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path"
 
+	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/sys"
@@ -32,7 +33,7 @@ func (s *Store) Create(p *plan.Plan, tree *host.Tree) error {
 	if err := unix.Mknodat(s.FD, plan.Unopenable, unix.S_IFCHR, 0); err != nil {
 		return fmt.Errorf("make a whiteout: %w", err)
 	}
-	if err := s.WriteFile(plan.Blank, nil); err != nil {
+	if err := cmp.Or(s.WriteFile(plan.Blank, nil), s.WriteFile(plan.BootID, []byte(uuid.NewString()+"\n"))); err != nil {
 		return err
 	}
 	if err := unix.Setxattr(sys.FDPath(s.FD)+"/"+plan.Root, s.prefix+"opaque", []byte("y"), 0); err != nil {
