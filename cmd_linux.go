@@ -26,6 +26,9 @@ type Cmd struct {
 	Env []string
 	// Dir is the working directory; by default, or if relative, it goes by the sandbox's.
 	Dir string
+	// User, if set, is who the command runs as in place of the sandbox's user: a name, a uid or "uid:gid". It may be
+	// one that was added in the sandbox. HOME, USER and LOGNAME follow it. It gains no rights on the host.
+	User string
 
 	// Stdin, Stdout and Stderr are copied through pipes, so that a guest never holds the caller's
 	// own file or terminal. A nil Stdin is empty, and output to a nil writer is discarded. If Stdout
@@ -92,7 +95,7 @@ func (c *Cmd) Start() error {
 		err = c.keepRecent()
 	}
 	if err == nil {
-		spec.Stdio, spec.Terminal, err = c.streams.Open(stdio.Config{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Terminal: c.terminal()})
+		spec.Stdio, spec.Terminal, err = c.streams.Open(stdio.Config{Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr, Terminal: c.terminal(spec.User)})
 	}
 	var command *actors.Command
 	if err == nil {
@@ -131,9 +134,13 @@ func (c *Cmd) spec() (*actors.Spec, error) {
 	case c.Timeout > 0:
 		spec.Timeout = c.Timeout
 	}
-	var err error
+	id, err := s.commandIdentity(c.User)
+	if err != nil {
+		return nil, err
+	}
+	spec.User = id.cred
 	secrets := s.tree.Secrets()
-	spec.Env, err = mergeEnvironment([]string{"PWD=" + spec.Dir}, s.env, secrets.Variables(s.env), c.Env)
+	spec.Env, err = mergeEnvironment([]string{"PWD=" + spec.Dir}, s.env, id.environment(s.tree.User()), secrets.Variables(s.env), c.Env)
 	secrets.Conceal(spec.Env)
 	spec.SearchPath = lookUpVariable(spec.Env, "PATH")
 	if size := totalLength(spec.Args) + totalLength(spec.Env); size > maxCommandSize {
@@ -156,7 +163,7 @@ func totalLength(list []string) (n int) {
 func (c *Cmd) explain(err error) error {
 	var badDir *fs.PathError
 	switch {
-	case err == nil || errors.Is(err, ErrClosed) || errors.As(err, &badDir):
+	case err == nil || errors.Is(err, ErrClosed) || errors.Is(err, ErrEngine) || errors.As(err, &badDir):
 		return err
 	case errors.Is(err, syscall.ENOENT):
 		return &StartError{c.Path, fmt.Errorf("%w, or its interpreter is missing: %w", ErrNotFound, err)}

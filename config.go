@@ -59,7 +59,8 @@ type Config struct {
 	// ImportDir is where the changes under the archive's own working directory go. By default they go to
 	// Dir if that looks like another checkout of the same tree, and otherwise stay at their paths.
 	ImportDir string
-	// User is who the guests run as: a name, a uid or "uid:gid". Only root can choose.
+	// User is who the guests run as: a name, a uid or "uid:gid". Any caller can choose any, root too. Whoever guests
+	// then become, they can do no more to the host's files than both this user and the caller.
 	User string
 
 	// Engine chooses what serves the sandbox's files. The default is PortableEngine.

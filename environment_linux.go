@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/internal/environ"
 )
 
@@ -26,8 +27,8 @@ func baseEnvironment(c *Config, id identity, toolchain []string) ([]string, erro
 			env = append(env, entry)
 		}
 	}
-	if a := id.account; a != nil {
-		env = append(env, "HOME="+a.HomeDir, "USER="+a.Username, "LOGNAME="+a.Username)
+	if id.account != nil {
+		env = append(env, id.environment(identityOf(account.Caller()).cred)...)
 	}
 	return mergeEnvironment(env, toolchain, c.Env)
 }

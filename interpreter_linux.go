@@ -20,7 +20,7 @@ type Interpreter struct {
 // Interpreter starts an interpreter, which lasts until it is closed or the sandbox's guests are killed.
 // ctx bounds only the start.
 func (s *Sandbox) Interpreter(ctx context.Context, options InterpreterOptions) (*Interpreter, error) {
-	python, err := session.Start(ctx, s.forSession(options.Dir, options.Env), session.Python(cmp.Or(options.Python, "python3")))
+	python, err := session.Start(ctx, s.forSession(options.Dir, options.User, options.Env), session.Python(cmp.Or(options.Python, "python3")))
 	if err != nil {
 		return nil, err
 	}

@@ -53,11 +53,11 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	if err != nil {
 		return nil, err
 	}
-	id, err := chooseIdentity(config.User)
+	id, real, err := chooseIdentity(config.User)
 	if err != nil {
 		return nil, err
 	}
-	options.Cred, options.Watched = &id.cred, watched
+	options.Cred, options.Real, options.Watched = id.cred, real, watched
 	if id.account != nil {
 		options.Policy.Homes = append(options.Policy.Homes, id.account.HomeDir)
 	}
@@ -91,7 +91,7 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 		_ = s.Close() // the first error is the one that helps
 		return nil, err
 	}
-	s.dropUnusable(toolchain, id.cred.Foreign)
+	s.dropUnusable(toolchain, id.cred.Foreign && id.cred.UID != 0)
 	s.exportOnExpiry(expiry)
 	return s, nil
 }

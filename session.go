@@ -9,18 +9,20 @@ import (
 type SessionOptions struct {
 	// Shell is bash, or a POSIX shell such as dash. By default it is the one that Bash uses.
 	Shell string
-	// Dir and Env are what the shell starts with, as in Cmd.
-	Dir string
-	Env []string
+	// Dir, Env and User are what the shell starts with, as in Cmd.
+	Dir  string
+	Env  []string
+	User string
 }
 
 // InterpreterOptions configures an [Interpreter]. The zero value works.
 type InterpreterOptions struct {
 	// Python is the program, such as ".venv/bin/python". By default it is "python3". It must be 3.8 or later.
 	Python string
-	// Dir and Env are what the interpreter starts with, as in Cmd.
-	Dir string
-	Env []string
+	// Dir, Env and User are what the interpreter starts with, as in Cmd.
+	Dir  string
+	Env  []string
+	User string
 }
 
 // RunOptions configures one script of a Session or an Interpreter. The zero value works.

@@ -31,7 +31,7 @@ func (s *Sandbox) Session(ctx context.Context, options SessionOptions) (*Session
 	if strings.Contains(program, "/") && !strings.HasPrefix(program, "/") {
 		program = s.absolute(options.Dir) + "/" + program // it is also run from elsewhere
 	}
-	shell, err := session.Start(ctx, s.forSession(options.Dir, options.Env), session.Shell(program))
+	shell, err := session.Start(ctx, s.forSession(options.Dir, options.User, options.Env), session.Shell(program))
 	if err != nil {
 		return nil, err
 	}
@@ -70,11 +70,12 @@ func (s *Session) Close() error {
 	return nil
 }
 
-func (s *Sandbox) forSession(sessionDir string, sessionEnv []string) session.Sandbox {
+func (s *Sandbox) forSession(sessionDir, user string, sessionEnv []string) session.Sandbox {
 	sessionEnv = slices.Clone(sessionEnv)
 	start := func(ctx context.Context, args, env []string, dir string, files [3]*os.File) (*actors.Command, error) {
 		c := s.Command(context.WithoutCancel(ctx), args[0], args[1:]...) // ctx's deadline is not the command's
 		c.Dir, c.Env, c.Timeout = cmp.Or(dir, sessionDir), slices.Concat(sessionEnv, env), NoTimeout
+		c.User = user
 		spec, err := c.spec()
 		if err = cmp.Or(ctx.Err(), err); err != nil {
 			return nil, err

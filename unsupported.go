@@ -81,6 +81,9 @@ type Cmd struct {
 	Env []string
 	// Dir is the working directory; by default, or if relative, it goes by the sandbox's.
 	Dir string
+	// User, if set, is who the command runs as in place of the sandbox's user: a name, a uid or "uid:gid". It may be
+	// one that was added in the sandbox. HOME, USER and LOGNAME follow it. It gains no rights on the host.
+	User string
 	// Stdin, Stdout and Stderr are copied through pipes, so that a guest never holds the caller's
 	// own file or terminal. A nil Stdin is empty, and output to a nil writer is discarded. If Stdout
 	// and Stderr are the same, they share a pipe and keep their order.

@@ -14,6 +14,7 @@ import (
 	"github.com/bvisor/bvisor/internal/limits"
 	"github.com/bvisor/bvisor/syscalls"
 	"github.com/bvisor/bvisor/threads"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/fdtable"
 )
@@ -55,8 +56,9 @@ type Outcome struct {
 // Command is the actor of one command, and owns its outcome. It lasts as long as any process that the command started.
 type Command struct {
 	node
-	dir       vfs.Node // where it starts
-	pid       int      // of the first process
+	dir       vfs.Node   // where it starts
+	user      *cred.Cred // who it starts as, unless that is the sandbox's user
+	pid       int        // of the first process
 	processes int
 	began     time.Time
 	turn      uint64 // see BeginTurn

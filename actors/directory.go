@@ -5,6 +5,7 @@ import (
 
 	"github.com/bvisor/bvisor/internal/limits"
 	"github.com/bvisor/bvisor/threads"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/fdtable"
 )
@@ -28,6 +29,8 @@ func (d *directory) processOf(tid int) *processActor { return d.threads[tid].pro
 type mail struct{ sandbox *Sandbox }
 
 func (m mail) Chdir(t *threads.Thread, dir vfs.Node) { m.sandbox.threads[t.Tid].send(chdir{dir}) }
+
+func (m mail) SetCred(t *threads.Thread, to *cred.Cred) { m.sandbox.threads[t.Tid].send(setCred{to}) }
 
 func (m mail) PlanExec(t *threads.Thread, image threads.Image) {
 	m.sandbox.threads[t.Tid].send(planExec{image})

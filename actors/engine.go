@@ -36,9 +36,11 @@ type circumstances struct {
 	Obstacle string
 
 	NoNamespaces, StoreOnDisk bool
-	TraceHook, Faults         bool
-	Places                    bool
-	Shares, Limited           bool
+	// OtherUser says that the sandbox's user is not the caller, and EmulatedUser that guests cannot really be that user.
+	OtherUser, EmulatedUser bool
+	TraceHook, Faults       bool
+	Places                  bool
+	Shares, Limited         bool
 }
 
 // choose decides on an engine. A request for the kernel engine that cannot be met is an error.
@@ -53,6 +55,8 @@ func choose(wanted Engine, c circumstances) (Choice, error) {
 		obstacle = "it needs the namespaces layer, which is turned off"
 	case c.Places:
 		obstacle = "it gives no mounts, and no other root"
+	case c.EmulatedUser:
+		obstacle = "it needs guests that really are the chosen user, which takes root with CAP_SYS_PTRACE"
 	case c.StoreOnDisk:
 		obstacle = "it keeps changed files in memory, and the store directory is on a disk"
 	default:
@@ -73,6 +77,8 @@ func choose(wanted Engine, c circumstances) (Choice, error) {
 		why = "faults are to be put in the way of calls"
 	case !c.Privileged:
 		why = "without CAP_SYS_ADMIN, the kernel engine would show other users' files as nobody's"
+	case c.OtherUser:
+		why = "under the kernel engine, guests that start as another user could not become root"
 	case c.Shares:
 		why = "under the kernel engine, guests and the host could use each other's new FIFOs in a shared path"
 	case c.Limited:
@@ -90,7 +96,8 @@ func (o *Options) circumstances() circumstances {
 	return circumstances{
 		Privileged: kernel.Privileged(), NoNamespaces: o.Namespaces == Never,
 		StoreOnDisk: o.snapshot == nil && o.StoreDir != "" && store.OnDisk(o.StoreDir),
-		TraceHook:   o.Hooks.Trace != nil, Faults: len(o.Watched) > 0,
+		OtherUser:   o.Cred.Foreign, EmulatedUser: o.Cred != o.Real,
+		TraceHook: o.Hooks.Trace != nil, Faults: len(o.Watched) > 0,
 		Places: o.Policy.Root != "" || len(o.Policy.Mounts) > 0,
 		Shares: o.Policy.Shares(), Limited: o.Limits.Memory > 0 || o.Limits.CPUs > 0,
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/bvisor/bvisor/internal/init/wire"
 	"github.com/bvisor/bvisor/threads"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/fdtable"
 )
@@ -113,6 +114,7 @@ type (
 type (
 	chdir        struct{ dir vfs.Node }
 	planExec     struct{ image threads.Image }
+	setCred      struct{ to *cred.Cred }
 	setCoreLimit struct{ limit unix.Rlimit }
 	denied       struct{ kind, target, rule string }
 	staleFile    struct{ path string }

@@ -1,6 +1,8 @@
 package actors
 
 import (
+	"cmp"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/init/wire"
@@ -40,7 +42,7 @@ func (r *reader) route(e *wire.Event) {
 		if c := s.commands[e.Command]; e.Errno != 0 {
 			c.tell(spawnFailed{cause: unix.Errno(e.Errno)})
 		} else {
-			c.tell(spawned{Birth: r.tasks.Start(tid, e.Command, c.dir, s.options.Cred)})
+			c.tell(spawned{Birth: r.tasks.Start(tid, e.Command, c.dir, cmp.Or(c.user, s.options.Cred))})
 		}
 	case wire.Forked:
 		m := forked{Birth: r.tasks.Clone(caller.thread, tid, e.CloneFlags), parent: caller, flags: e.CloneFlags}

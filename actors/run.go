@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/init/wire"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/kernel"
 )
@@ -24,9 +26,10 @@ type Spec struct {
 	Program    string
 	SearchPath string // for a Program with no slash
 	Args, Env  []string
-	Dir        string // absolute
-	Stdio      [3]int // stay the caller's
-	Terminal   int    // which of Stdio is the controlling terminal, or -1
+	Dir        string     // absolute
+	User       *cred.Cred // nil for the sandbox's
+	Stdio      [3]int     // stay the caller's
+	Terminal   int        // which of Stdio is the controlling terminal, or -1
 	Timeout    time.Duration
 	// Deadline, if set, is when the caller will kill the command with context.DeadlineExceeded.
 	Deadline time.Time
@@ -52,8 +55,12 @@ func (s *Sandbox) Run(ctx context.Context, spec *Spec) (*Command, error) {
 }
 
 func (s *Sandbox) launch(c *Command, spec *Spec) error {
+	if c.user = spec.User; c.user != nil && s.env.Layers.Mounts {
+		return fmt.Errorf("%w: a command cannot have a user of its own; use the portable engine", ErrEngine)
+	}
 	var program string
-	err := s.vfs.beforeCommand(func(files vfs.Files) (err error) {
+	user := cmp.Or(spec.User, s.options.Cred)
+	err := s.vfs.beforeCommand(user, func(files vfs.Files) (err error) {
 		if c.dir, err = findDir(files, spec.Dir); err == nil {
 			program, err = findProgram(files, c.dir, spec)
 		}
@@ -76,8 +83,9 @@ func (s *Sandbox) launch(c *Command, spec *Spec) error {
 	}
 	if s.env.Layers.Mounts {
 		c.dir, request.Dir = nil, spec.Dir
+		request.SwitchUser, request.UID, request.GID, request.Groups = spec.User != nil, user.UID, user.GID, user.Groups
 		for _, fd := range spec.Stdio {
-			kernel.Give(fd, s.options.Cred)
+			kernel.Give(fd, user)
 		}
 	}
 	if err := s.init.Send(request, spec.Stdio[:]...); err != nil {

@@ -44,10 +44,11 @@ const (
 
 // Options configures a sandbox.
 type Options struct {
-	ID                            string // for the log
-	Engine                        Engine
-	Policy                        view.Policy
-	Cred                          *cred.Cred
+	ID     string // for the log
+	Engine Engine
+	Policy view.Policy
+	// Cred is the sandbox's user, and Real who the guests are to the kernel: either the same, or the caller.
+	Cred, Real                    *cred.Cred
 	StoreDir                      string
 	Landlock, Namespaces, Cgroups Use
 	Lifetime                      time.Duration
@@ -242,7 +243,7 @@ func (s *Sandbox) fileOptions(options *Options, rules *view.View) vfs.Options {
 		provided = placed
 	}
 	return vfs.Options{
-		View: rules, User: options.Cred, Store: s.storePath, Quota: s.limits.quota(),
+		View: rules, User: options.Cred, Real: options.Real, Store: s.storePath, Quota: s.limits.quota(),
 		Descriptors: &s.descriptors, Provided: provided, From: options.snapshot,
 	}
 }
@@ -290,7 +291,8 @@ func (s *Sandbox) compileView(options *Options) (*view.View, error) {
 
 // prepare works out what init must do.
 func (s *Sandbox) prepare(options *Options) (*wire.Setup, error) {
-	user := options.Cred
+	user := options.Real
+	s.env.Real = user
 	setup := &wire.Setup{
 		Store: s.storePath, Hostname: hostname, Namespaces: options.Namespaces != Never,
 		SwitchUser: user.Foreign, UID: user.UID, GID: user.GID, Groups: user.Groups,

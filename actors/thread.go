@@ -27,6 +27,8 @@ func (t *threadActor) receive(message any) {
 		}
 	case chdir:
 		t.self.Chdir(m.dir)
+	case setCred:
+		t.self.SetCred(m.to)
 	case planExec:
 		t.self.PlanExec(m.image)
 	case execed:

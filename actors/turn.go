@@ -23,7 +23,7 @@ func (c *Command) BeginTurn() error {
 	s := c.sandbox
 	var failure error
 	err := s.do(&s.root.node, func() {
-		failure = s.vfs.beforeCommand(func(vfs.Files) error { return nil })
+		failure = s.vfs.beforeCommand(s.options.Cred, func(vfs.Files) error { return nil })
 		c.ask(func() {
 			c.turn++
 			c.calls.report(s.metrics)

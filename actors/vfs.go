@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/notif"
 	"github.com/bvisor/bvisor/syscalls"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/kernel"
 	"github.com/bvisor/bvisor/vfs/locks"
@@ -106,9 +108,9 @@ func (v *vfsActor) do(caller vfs.Caller, operation func(vfs.Files) error) (err e
 }
 
 // beforeCommand is do for the search for a command's directory and program.
-func (v *vfsActor) beforeCommand(search func(vfs.Files) error) (err error) {
+func (v *vfsActor) beforeCommand(user *cred.Cred, search func(vfs.Files) error) (err error) {
 	err = unix.EIO
-	v.ask(func() { err = v.engine.BeforeCommand(v.sandbox.apiCaller(), search) })
+	v.ask(func() { err = v.engine.BeforeCommand(vfs.Caller{Cred: user}, search) })
 	return err
 }
 
@@ -130,16 +132,19 @@ func (v *vfsActor) close() {
 	}
 }
 
-// apiCaller is who the API acts as.
-func (s *Sandbox) apiCaller() vfs.Caller { return vfs.Caller{Cred: s.options.Cred} }
+// User returns who the API acts as, and commands by default.
+func (s *Sandbox) User() *cred.Cred { return s.options.Cred }
 
 // Files runs an operation on the sandbox's files, as its user. It may be run more than once.
-func (s *Sandbox) Files(operation func(vfs.Files) error) error {
+func (s *Sandbox) Files(operation func(vfs.Files) error) error { return s.FilesAs(nil, operation) }
+
+// FilesAs is Files as another user, unless that is nil.
+func (s *Sandbox) FilesAs(user *cred.Cred, operation func(vfs.Files) error) error {
 	return s.withEngine(func(engine vfs.Engine) error {
 		if err := s.Expiring(); err != nil {
 			return err
 		}
-		return engine.Do(s.apiCaller(), operation)
+		return engine.Do(vfs.Caller{Cred: cmp.Or(user, s.options.Cred)}, operation)
 	})
 }
 

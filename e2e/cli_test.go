@@ -124,14 +124,10 @@ func TestCLIViewFlags(t *testing.T) {
 func TestCLIUser(t *testing.T) {
 	t.Parallel()
 	got := cli(t, "/", "--user", "4321:8765", "sh", "-c", "id -u; id -g")
-	lacking := "root"
-	if os.Geteuid() == 0 {
-		lacking = "CAP_SYS_PTRACE" // Without it, root cannot read another user's memory.
-	}
-	if harness.Setting() == harness.Root {
-		equal(t, "as root", got, outcome{0, "4321\n8765\n", ""})
-	} else if got.status != 125 || !strings.Contains(got.stderr, lacking) {
-		t.Errorf("got %+v, want a refusal that mentions %s", got, lacking)
+	if harness.Setting() == harness.Root || harness.Engine() != harness.Kernel {
+		equal(t, "the ids", got, outcome{0, "4321\n8765\n", ""})
+	} else if got.status != 125 || !strings.Contains(got.stderr, "CAP_SYS_PTRACE") {
+		t.Errorf("got %+v, want a refusal that says what is lacking", got)
 	}
 }
 

@@ -51,7 +51,7 @@ func withDecoy(t *testing.T) (tree vfs.Tree, thread *threads.Thread, as func(tid
 	files.Join(thread.Tid)
 	birth.Thread.SetFiles(files.Ref(func(run func()) { run() }))
 	return New(Options{Threads: table.View}), thread, as, func() {
-		birth.Thread.PlanExec(threads.Image{Exe: root})
+		birth.Thread.PlanExec(threads.Image{Exe: root, Cred: user})
 		birth.Process.Exec(thread)
 	}
 }

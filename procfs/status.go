@@ -26,6 +26,8 @@ func status(r *request) ([]byte, unix.Errno) {
 		case "TracerPid", "Ngid":
 		case "State":
 			return "State:\t" + r.state(host.Text(key))
+		case "Uid", "Gid", "Groups", "CapInh", "CapPrm", "CapEff", "CapAmb", "NoNewPrivs":
+			return r.credentialLine(key, line)
 		case "Umask":
 			if r.task.thread == nil {
 				return ""

@@ -6,6 +6,7 @@ import (
 	"github.com/bvisor/bvisor/internal/init/wire"
 	"github.com/bvisor/bvisor/notif"
 	"github.com/bvisor/bvisor/threads"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/fdtable"
 	"github.com/bvisor/bvisor/vfs/portable"
@@ -20,8 +21,10 @@ type Env struct {
 	Layers   Layers
 	Table    Table // for Layers, under the kernel engine
 	Hostname string
-	Vetoes   Vetoes
-	Mail     Mail
+	// Real is who the guests are to the kernel when they start.
+	Real   *cred.Cred
+	Vetoes Vetoes
+	Mail   Mail
 }
 
 // Init takes requests for the sandbox's init, which signals and starts the guests.
@@ -34,6 +37,7 @@ type Init interface {
 type Mail interface {
 	Chdir(t *threads.Thread, dir vfs.Node)
 	PlanExec(t *threads.Thread, image threads.Image)
+	SetCred(t *threads.Thread, to *cred.Cred)
 	SetCoreLimit(p *threads.Process, limit unix.Rlimit)
 	// Deny records a refusal in the result of a command.
 	Deny(command uint64, kind, target, rule string)

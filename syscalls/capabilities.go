@@ -7,7 +7,7 @@ import (
 	"github.com/bvisor/bvisor/threads"
 )
 
-// The kernel gives guests no capabilities. These calls show and change those that the VFS
+// The kernel gives guests no capabilities. These calls show and change those that the sandbox
 // emulates for root, so that a program which drops them is refused as it expects to be.
 
 // capHeader reads the header of either call. It returns the thread meant, and how many bytes of
@@ -50,7 +50,8 @@ func capget(c *Call) Verdict {
 		return Errno(unix.ESRCH)
 	}
 	var sets [2]unix.CapUserData
-	sets[0].Effective, sets[0].Permitted = thread.Cred().Capabilities()
+	has := thread.Cred().Sets()
+	sets[0] = unix.CapUserData{Effective: has.Effective, Permitted: has.Permitted, Inheritable: has.Inheritable}
 	return Errno(c.write(c.Args[1], notif.Bytes(&sets)[:size]))
 }
 
@@ -66,8 +67,8 @@ func capset(c ThreadCall) Verdict {
 	if errno != 0 {
 		return Errno(errno)
 	}
-	changed, allowed := thread.Cred().WithCapabilities(sets[0].Effective, sets[0].Permitted)
-	if !allowed || sets[0].Inheritable != 0 || sets[1] != (unix.CapUserData{}) {
+	changed, allowed := thread.Cred().WithCapabilities(sets[0].Effective, sets[0].Permitted, sets[0].Inheritable)
+	if !allowed || sets[1] != (unix.CapUserData{}) {
 		return Errno(unix.EPERM)
 	}
 	c.Self.SetCred(changed)

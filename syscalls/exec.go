@@ -14,6 +14,7 @@ import (
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/notif"
 	"github.com/bvisor/bvisor/threads"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/portable"
 )
 
@@ -114,7 +115,14 @@ func (l *launch) resolve(p portable.Path) (*wire.ExecPlan, error) {
 // plan says how to run an ELF program, which was found by name.
 func (l *launch) plan(n portable.Node, name string, program portable.Program, loaderName string) (*wire.ExecPlan, error) {
 	plan := new(wire.ExecPlan)
-	l.image.Exe = n.Keep()
+	st, errno := l.FS.Stat(n)
+	if errno != 0 {
+		return nil, errno
+	}
+	l.image.Exe, l.image.Cred = n.Keep(), l.Thread.Cred().AfterExec(cred.AttributesOf(&st))
+	if shown := l.image.Cred.Auxiliary(); shown != l.Real.Auxiliary() {
+		plan.Auxiliary = slices.Clone(shown[:])
+	}
 	viaLoader, takesArgv0 := false, false
 	if loaderName != "" {
 		loaderNode, loader, f, err := l.load(l.named(loaderName))
@@ -132,7 +140,6 @@ func (l *launch) plan(n portable.Node, name string, program portable.Program, lo
 	}
 	plan.Dev, plan.Ino, plan.CheckLoader = program.ID.Dev, program.ID.Ino, !program.OnHost
 	if !l.asIs {
-		var errno unix.Errno
 		if plan.Path, errno = l.FS.LaunchPath(program, path.Base(l.name)); errno != 0 {
 			return nil, errno
 		}

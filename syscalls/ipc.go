@@ -44,7 +44,7 @@ func ipcRows() []row {
 
 func (c ResourceCall) ipcSpace() *ipc.Space {
 	if c.IPC.space == nil {
-		user, monitor, init := c.Thread.Cred(), c.Monitor, c.Init // the Call is used again
+		user, monitor, init := c.Real, c.Monitor, c.Init // the Call is used again
 		c.IPC.space = ipc.New(ipc.Options{
 			UID: user.UID, GID: user.GID, MaxBytes: monitor.Plan.Memory, Descriptors: c.Descriptors,
 			Leftover: func(l wire.Leftover) {
@@ -66,7 +66,9 @@ func valueOrErrno(n int, errno unix.Errno) Verdict {
 }
 
 func (c ResourceCall) ipcGet(kind ipc.Kind, size uint64, flags int) Verdict {
-	return valueOrErrno(c.ipcSpace().Get(kind, int32(c.Args[0]), size, flags, c.Thread.Process.Pid))
+	who := c.Thread.Cred()
+	caller := unix.Ucred{Pid: int32(c.Thread.Process.Pid), Uid: who.Users().Effective, Gid: who.GroupIDs().Effective}
+	return valueOrErrno(c.ipcSpace().Get(kind, int32(c.Args[0]), size, flags, caller))
 }
 
 // ifOwnObject lets a call continue if its first argument is the id of one of the sandbox's objects.

@@ -33,7 +33,7 @@ func kernelRows(l Layers) []row {
 		virtual("ioctl", mountIoctl, 0).except(slices.Concat(ioctlCases(), []notif.Case{notif.When(notif.Allow, notif.Is(1, unix.TIOCINQ, unix.TIOCGPTPEER))})...).
 			mayContinue("only to set an owner that a layer keeps within the sandbox"),
 	}
-	return slices.Concat(rows, kernelLockRows(l), kernelExecRows(l), kernelShareRows(l))
+	return slices.Concat(rows, kernelIdentityRows(l), kernelLockRows(l), kernelExecRows(l), kernelShareRows(l))
 }
 
 // kernelLockRows leave locks to the kernel, unless one could be on a file of the host's own.

@@ -93,6 +93,9 @@ func faccessat2(c FileCall) Verdict {
 	if want&^7 != 0 || flags&^(unix.AT_EACCESS|unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH) != 0 {
 		return Errno(unix.EINVAL)
 	}
+	if flags&unix.AT_EACCESS == 0 {
+		c.FS.UseRealIDs()
+	}
 	n, errno := c.lookup(0, 1, flags)
 	if errno != 0 || want == 0 {
 		return Errno(errno)

@@ -18,7 +18,8 @@ type socketCaller struct{ SocketCall }
 func (c socketCaller) TID() int { return c.Tid }
 
 func (c socketCaller) Credentials() unix.Ucred {
-	return unix.Ucred{Pid: int32(c.Threads.GuestID(c.Thread.Process.Pid)), Uid: c.Thread.Cred().UID, Gid: c.Thread.Cred().GID}
+	who := c.Thread.Cred()
+	return unix.Ucred{Pid: int32(c.Threads.GuestID(c.Thread.Process.Pid)), Uid: who.Users().Effective, Gid: who.GroupIDs().Effective}
 }
 
 func (c socketCaller) Replace(fd, with int, closeOnExec bool) unix.Errno {

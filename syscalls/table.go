@@ -16,6 +16,7 @@ func families() []family {
 		{"position", positionRows()},
 		{"descriptors", descriptorRows()},
 		{"tasks", taskRows()},
+		{"identity", identityRows()},
 		{"aimed at a process", processRows()},
 		{"sockets", socketRows()},
 		{"IPC", ipcRows()},

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 )
 
@@ -17,6 +18,8 @@ type Image struct {
 	Exe vfs.Node
 	// Skip is how many leading arguments belong to a loader that the sandbox put in front.
 	Skip int
+	// Cred is who the program started as. It is set whenever Exe is.
+	Cred *cred.Cred
 }
 
 // Process is a thread group. Its exported fields never change.
@@ -37,7 +40,6 @@ type inherited struct {
 	execTime   time.Time
 	undumpable bool
 	coreLimit  unix.Rlimit
-	groups     []uint32
 }
 
 // Tids returns the ids of the process's threads, in no order.
@@ -67,9 +69,6 @@ func (p *Process) Undumpable() bool { return p.undumpable }
 // guards against core dumps.
 func (p *Process) CoreLimit() unix.Rlimit { return p.coreLimit }
 
-// Groups returns the list that the guest has given to setgroups, or nil. No check uses it.
-func (p *Process) Groups() []uint32 { return p.groups }
-
 // ProcessControl is the right to change a process. The process's actor has it.
 type ProcessControl struct{ p *Process }
 
@@ -81,9 +80,6 @@ func (c ProcessControl) SetUndumpable(undumpable bool) { c.p.undumpable = undump
 
 // SetCoreLimit changes what CoreLimit returns.
 func (c ProcessControl) SetCoreLimit(limit unix.Rlimit) { c.p.coreLimit = limit }
-
-// SetGroups changes what Groups returns.
-func (c ProcessControl) SetGroups(groups []uint32) { c.p.groups = groups }
 
 // Exec records that one of the process's threads has run a new program.
 func (c ProcessControl) Exec(caller *Thread) {

@@ -63,7 +63,7 @@ func (t *Table) Start(tid int, command uint64, cwd vfs.Node, user *cred.Cred) Bi
 
 // Clone adds the task that parent has made with the given clone flags.
 func (t *Table) Clone(parent *Thread, tid int, flags uint64) Birth {
-	child := &Thread{Tid: tid, cred: parent.cred, position: parent.position}
+	child := &Thread{Tid: tid, cred: parent.cred, followsKernel: parent.followsKernel, position: parent.position}
 	if flags&unix.CLONE_FS == 0 {
 		child.position = new(*parent.position)
 	}

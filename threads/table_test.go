@@ -55,15 +55,15 @@ func TestCredentialsBelongToEachThread(t *testing.T) {
 	table, first := start(unreal + 1)
 	leader := first.Thread.Thread()
 	second := table.Clone(leader, unreal+2, unix.CLONE_THREAD)
-	dropped, _ := leader.Cred().WithCapabilities(chown, chown|fowner)
+	dropped, _ := leader.Cred().WithNoNewPrivileges().WithCapabilities(chown, chown|fowner, 0)
 	second.Thread.SetCred(dropped)
 	child := table.Clone(second.Thread.Thread(), unreal+3, 0)
 	if !leader.Cred().Capable(unix.CAP_FOWNER) || child.Thread.Thread().Cred().Capable(unix.CAP_FOWNER) {
 		t.Error("a capability was dropped for the wrong threads")
 	}
 	first.Thread.Exec(second.Thread.Thread())
-	if effective, permitted := leader.Cred().Capabilities(); effective != chown|fowner || permitted != chown|fowner {
-		t.Errorf("after the exec the leader has %#x of %#x", effective, permitted)
+	if sets := leader.Cred().Sets(); sets != (cred.Sets{Effective: chown | fowner, Permitted: chown | fowner}) {
+		t.Errorf("after the exec: %+v", sets)
 	}
 }
 

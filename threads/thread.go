@@ -8,6 +8,8 @@
 package threads
 
 import (
+	"cmp"
+
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/fdtable"
@@ -30,10 +32,17 @@ type Thread struct {
 	nextImage *Image // of an exec that has been allowed, and may yet fail
 	stopped   bool
 	guestID   int // zero until needed
+
+	followsKernel bool // see FollowKernel
 }
 
 // Cred returns who the thread is.
-func (t *Thread) Cred() *cred.Cred { return t.cred }
+func (t *Thread) Cred() *cred.Cred {
+	if t.followsKernel {
+		return t.kernelCred()
+	}
+	return t.cred
+}
 
 // Cwd returns the working directory, or nil if the engine leaves that to the kernel.
 func (t *Thread) Cwd() vfs.Node { return t.position.cwd }
@@ -75,5 +84,6 @@ func (c ThreadControl) PlanExec(image Image) { c.t.nextImage = &image }
 // Exec is for a process's leader, after ProcessControl.Exec. As in the kernel, the leader lives on in the
 // place of the thread that has run the new program.
 func (c ThreadControl) Exec(caller *Thread) {
-	c.t.position, c.t.cred, c.t.nextImage = caller.position, caller.cred.AfterExec(), nil
+	c.t.position, c.t.cred, c.t.nextImage = caller.position, cmp.Or(c.t.Process.image.Cred, caller.cred.AfterExec(cred.Attributes{})), nil
+	c.t.followsKernel = caller.followsKernel
 }

@@ -43,8 +43,8 @@ type Engine interface {
 // Options configures an engine.
 type Options struct {
 	View *view.View
-	// User is who commands start as.
-	User *cred.Cred
+	// User is the sandbox's user, whose rights over the host bind every guest. Real is who guests are to the kernel, if not that.
+	User, Real *cred.Cred
 	// Store is the directory for what guests write, and StoreFD is open on it. The engine closes it.
 	Store   string
 	StoreFD int

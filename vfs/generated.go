@@ -3,6 +3,7 @@ package vfs
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/fdtable"
 	"github.com/bvisor/bvisor/vfs/host"
 )
@@ -23,8 +24,9 @@ type Entry struct {
 	Ino  uint64
 	// Nlink, if set, is the link count.
 	Nlink uint32
-	// OwnedByGuest makes the guests' user the owner; otherwise root is.
+	// OwnedByGuest makes Owner the owner or, if that is nil, the sandbox's user. Otherwise root is.
 	OwnedByGuest bool
+	Owner        *cred.Cred
 	// Target is the text of an ordinary symlink.
 	Target string
 	// Jump, if set, makes a symlink lead straight to an object, as /proc/PID/fd/N does.

@@ -14,7 +14,7 @@ var layerNames = []string{string(bvisor.Landlock), string(bvisor.Namespaces), st
 
 func init() {
 	addFlags("Isolation", func(flags *pflag.FlagSet) hooks {
-		user := flags.String("user", "", "run as `USER`: a name, a uid or uid:gid (root only)")
+		user := flags.String("user", "", "run as `USER`: a name, a uid or uid:gid. root works for any caller, in the sandbox only")
 		engine := flags.String("engine", "", "serve files with `ENGINE`: portable (the default), kernel or auto")
 		without := flags.StringSlice("without", nil, "turn off `LAYERS`, from "+strings.Join(layerNames, ","))
 		require := flags.StringSlice("require", nil, "refuse to start without these `LAYERS`")

@@ -56,7 +56,7 @@ func TestCallsRefusedByArgument(t *testing.T) {
 		GIVES(EPERM, prctl(PR_SET_SECCOMP, 99));
 		GIVES(EPERM, syscall(SYS_personality, 0));
 		// In a user namespace, the kernel knows no other id.
-		CHECK(setuid(getuid() + 1) == -1 && (errno == EPERM || errno == EINVAL));
+		if (getuid() != 0) CHECK(setuid(getuid() + 1) == -1 && (errno == EPERM || errno == EINVAL));
 		GIVES(EINVAL, fcntl(0, F_NOTIFY, 0));
 	}`)
 }

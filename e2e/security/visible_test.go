@@ -272,7 +272,7 @@ func TestAnotherUser(t *testing.T) {
 	harness.Unchanged(t, dir+"/closed", dir+"/private", dir+"/public", dir+"/shared/private", dir+"/shared/roots")
 	parent := harness.StoreDir(t)
 	check(t, harness.New(t, bvisor.Config{Dir: dir, User: user, Share: []string{"shared"}, StoreDir: parent}), `
-		[ "$(id -u) $(id -G) $(./setuid -u)" = '54321 54321 54321' ]
+		[ "$(id -u) $(id -G) $(./setuid -ru)" = '54321 54321 54321' ]
 		cat public
 		for f in private closed/file shared/private; do
 			refused EACCES cat $f; refused EACCES truncate -s0 $f
@@ -294,14 +294,5 @@ func TestAnotherUser(t *testing.T) {
 	do(unix.Stat(onlyStore(t, parent), &st))
 	if st.Uid != 0 || st.Mode&0o066 != 0 {
 		t.Errorf("the store has owner %d and mode %o", st.Uid, st.Mode)
-	}
-}
-
-func TestOnlyRootChoosesTheUser(t *testing.T) {
-	if os.Geteuid() == 0 {
-		t.Skip("the caller is root")
-	}
-	if _, err := bvisor.New(harness.Context(t), harness.WithEngine(bvisor.Config{User: "0"})); err == nil || !strings.Contains(err.Error(), "only root") {
-		t.Errorf("error %v", err)
 	}
 }

@@ -1,4 +1,4 @@
-// Package account finds the host's user as whom guests run.
+// Package account finds the users as whom guests run.
 package account
 
 import (
@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -21,14 +22,20 @@ type Account struct {
 	User *user.User
 }
 
-// Choose returns the account that wanted names: a name or a uid, with an optional ":group". For ""
-// it returns the caller's. It fails if this process cannot run guests as that user.
-func Choose(wanted string) (Account, error) {
+// Caller returns the account of this process.
+func Caller() Account {
 	self := Account{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
 	groups, _ := os.Getgroups()
 	for _, gid := range groups {
 		self.Groups = append(self.Groups, uint32(gid))
 	}
+	return self
+}
+
+// Choose returns the host's account that wanted names: a name or a uid, with an optional ":group". For ""
+// it returns the caller's.
+func Choose(wanted string) (Account, error) {
+	self := Caller()
 	if wanted == "" {
 		return self, nil
 	}
@@ -36,13 +43,16 @@ func Choose(wanted string) (Account, error) {
 	if err == nil && a.UID == self.UID && a.GID == self.GID {
 		return self, nil
 	}
-	if err == nil {
-		err = maySwitchUser()
+	return a, refusal(wanted, err)
+}
+
+var errNoUser = errors.New("there is no such user; give a name, a uid or uid:gid")
+
+func refusal(wanted string, cause error) error {
+	if cause == nil {
+		return nil
 	}
-	if err != nil {
-		return Account{}, fmt.Errorf("cannot run as user %q: %w", wanted, err)
-	}
-	return a, nil
+	return fmt.Errorf("cannot run as user %q: %w", wanted, cause)
 }
 
 func lookUp(wanted string) (Account, error) {
@@ -54,7 +64,7 @@ func lookUp(wanted string) (Account, error) {
 		}
 	}
 	if err != nil {
-		return Account{}, errors.New("there is no such user; give a name, a uid or uid:gid")
+		return Account{}, errNoUser
 	}
 	var groups []string
 	if _, numeric := parseID(group); !hasGroup {
@@ -67,6 +77,10 @@ func lookUp(wanted string) (Account, error) {
 		}
 		group = found.Gid
 	}
+	return withIDs(account, group, groups)
+}
+
+func withIDs(account *user.User, group string, groups []string) (Account, error) {
 	a := Account{User: account}
 	uid, validUser := parseID(account.Uid)
 	gid, validGroup := parseID(group)
@@ -79,6 +93,8 @@ func lookUp(wanted string) (Account, error) {
 			a.Groups = append(a.Groups, gid)
 		}
 	}
+	slices.Sort(a.Groups)
+	a.Groups = slices.Compact(a.Groups)
 	return a, nil
 }
 
@@ -87,10 +103,10 @@ func parseID(text string) (uint32, bool) {
 	return uint32(id), err == nil && id != math.MaxUint32 // that is -1, which system calls take for "unchanged"
 }
 
-// maySwitchUser checks that this process can start guests as another user, and then serve them.
-func maySwitchUser() error {
+// MaySwitch checks that this process can give guests another user's real ids, and then serve them.
+func MaySwitch() error {
 	if os.Geteuid() != 0 {
-		return errors.New("only root can choose the guests' user")
+		return errors.New("this process is not root")
 	}
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
@@ -104,8 +120,7 @@ func maySwitchUser() error {
 		{unix.CAP_DAC_OVERRIDE, "DAC_OVERRIDE"}, {unix.CAP_KILL, "KILL"}, {unix.CAP_SYS_PTRACE, "SYS_PTRACE"},
 	} {
 		if sets[0].Effective&(1<<needed.bit) == 0 {
-			return fmt.Errorf("that takes CAP_%s, which this process lacks; add it (docker run --cap-add %[1]s), "+
-				"or start the whole program as that user", needed.name)
+			return fmt.Errorf("this process lacks CAP_%s", needed.name)
 		}
 	}
 	return nil

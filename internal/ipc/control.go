@@ -65,9 +65,9 @@ func (s *Space) stat(o *object, anyMode bool, buf Buffer) unix.Errno {
 		return errno
 	}
 	st.Key, st.Mode = o.key, st.Mode&^permissionBits|o.mode
-	st.UID, st.GID, st.CreatorUID, st.CreatorGID = o.uid, o.gid, s.UID, s.GID
+	st.UID, st.GID, st.CreatorUID, st.CreatorGID = o.uid, o.gid, o.creator.Uid, o.creator.Gid
 	if o.kind == Shm {
-		st.words[shmPids] = st.words[shmPids]&^math.MaxUint32 | uint64(o.creator)
+		st.words[shmPids] = st.words[shmPids]&^math.MaxUint32 | uint64(o.creator.Pid)
 	}
 	return buf.Write(st.bytes(o.kind))
 }

@@ -46,7 +46,7 @@ const (
 
 // Options describes the sandbox.
 type Options struct {
-	// UID and GID are the guests'.
+	// UID and GID are the guests' real ones.
 	UID, GID uint32
 	// MaxBytes bounds the sizes of all segments together. Zero is no bound.
 	MaxBytes int64
@@ -73,7 +73,7 @@ type object struct {
 	key      int32
 	uid, gid uint32
 	mode     uint32
-	creator  int32
+	creator  unix.Ucred
 	// removed marks a segment that lasts until its last detach, which is not seen.
 	removed bool
 }
@@ -96,20 +96,20 @@ func (s *Space) Close() {
 	s.tables, s.queues = [Msg + 1][]*object{}, nil
 }
 
-// Get is shmget, semget or msgget for the process pid. Size is in bytes or semaphores.
-func (s *Space) Get(kind Kind, key int32, size uint64, flags, pid int) (int, unix.Errno) {
+// Get is shmget, semget or msgget for a process, as guests are shown it. Size is in bytes or semaphores.
+func (s *Space) Get(kind Kind, key int32, size uint64, flags int, caller unix.Ucred) (int, unix.Errno) {
 	if kind == Sem && size > maxSemaphores {
 		return 0, unix.EINVAL
 	}
 	if key == unix.IPC_PRIVATE {
-		return s.create(kind, key, size, flags, pid)
+		return s.create(kind, key, size, flags, caller)
 	}
 	o := s.find(kind, func(o *object) bool { return o.key == key })
 	switch {
 	case o == nil && flags&unix.IPC_CREAT == 0:
 		return 0, unix.ENOENT
 	case o == nil:
-		return s.create(kind, key, size, flags, pid)
+		return s.create(kind, key, size, flags, caller)
 	case flags&unix.IPC_CREAT != 0 && flags&unix.IPC_EXCL != 0:
 		return 0, unix.EEXIST
 	case size > o.size:
@@ -120,7 +120,7 @@ func (s *Space) Get(kind Kind, key int32, size uint64, flags, pid int) (int, uni
 	return o.id, 0
 }
 
-func (s *Space) create(kind Kind, key int32, size uint64, flags, pid int) (int, unix.Errno) {
+func (s *Space) create(kind Kind, key int32, size uint64, flags int, caller unix.Ucred) (int, unix.Errno) {
 	s.sweep(kind)
 	count, used := s.usage(kind)
 	maxCount, maxSize := s.limits(kind)
@@ -136,7 +136,7 @@ func (s *Space) create(kind Kind, key int32, size uint64, flags, pid int) (int, 
 	if errno != 0 {
 		return 0, errno
 	}
-	o := &object{kind: kind, id: id, size: size, key: key, uid: s.UID, gid: s.GID, mode: uint32(flags & permissionBits), creator: int32(pid)}
+	o := &object{kind: kind, id: id, size: size, key: key, uid: caller.Uid, gid: caller.Gid, mode: uint32(flags & permissionBits), creator: caller}
 	s.setLeftover(o, false)
 	st, errno := kind.status(id)
 	if o.changed = st.changed(kind); errno == 0 && st.UID != s.UID {

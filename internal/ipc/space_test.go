@@ -26,14 +26,14 @@ func newSpace(t *testing.T) (*Space, map[wire.Leftover]bool) {
 func TestObjectRemovedByTheHostIsForgotten(t *testing.T) {
 	for kind, size := range map[Kind]uint64{Shm: 1, Sem: 1, Msg: 0} {
 		s, left := newSpace(t)
-		id, errno := s.Get(kind, 7, size, unix.IPC_CREAT, 1) // a mode that lets nobody read it
+		id, errno := s.Get(kind, 7, size, unix.IPC_CREAT, unix.Ucred{Pid: 1}) // a mode that lets nobody read it
 		if errno != 0 || !s.Owns(kind, id) || len(left) != 1 {
 			t.Fatalf("kind %d: errno %d, leftovers %v", kind, errno, left)
 		}
 		if _, errno := kind.control(id, unix.IPC_RMID, nil); errno != 0 {
 			t.Fatal(errno)
 		}
-		if _, errno := s.Get(kind, 7, size, 0, 1); errno != unix.ENOENT || s.Owns(kind, id) || len(left) != 0 {
+		if _, errno := s.Get(kind, 7, size, 0, unix.Ucred{Pid: 1}); errno != unix.ENOENT || s.Owns(kind, id) || len(left) != 0 {
 			t.Errorf("kind %d is remembered: errno %d, leftovers %v", kind, errno, left)
 		}
 	}
@@ -42,7 +42,7 @@ func TestObjectRemovedByTheHostIsForgotten(t *testing.T) {
 func TestReusedIDIsNotOwned(t *testing.T) {
 	s, _ := newSpace(t)
 	other, _ := newSpace(t)
-	id, errno := other.Get(Shm, unix.IPC_PRIVATE, 1, 0o600, 1)
+	id, errno := other.Get(Shm, unix.IPC_PRIVATE, 1, 0o600, unix.Ucred{Pid: 1})
 	if errno != 0 {
 		t.Fatal(errno)
 	}
@@ -60,7 +60,7 @@ func TestReusedIDIsNotOwned(t *testing.T) {
 
 func TestCloseRemovesEverything(t *testing.T) {
 	s, _ := newSpace(t)
-	id, errno := s.Get(Sem, unix.IPC_PRIVATE, 1, 0o600, 1)
+	id, errno := s.Get(Sem, unix.IPC_PRIVATE, 1, 0o600, unix.Ucred{Pid: 1})
 	if errno != 0 {
 		t.Fatal(errno)
 	}

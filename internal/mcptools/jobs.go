@@ -52,6 +52,7 @@ func (t tools) addJobTools(server *mcp.Server) {
 type startJobInput struct {
 	Command   string `json:"command" jsonschema:"the bash script"`
 	Dir       string `json:"dir,omitempty" jsonschema:"where to run it; by default, the sandbox's working directory"`
+	User      string `json:"user,omitempty" jsonschema:"who runs it, such as root to install packages; by default, the sandbox's user"`
 	TimeoutMS uint32 `json:"timeout_ms,omitempty" jsonschema:"milliseconds after which it is killed; by default, never"`
 }
 
@@ -64,7 +65,7 @@ func (t tools) startJob(ctx context.Context, in startJobInput) (string, error) {
 		return "", fmt.Errorf("%d jobs are running; stop one first", maxJobs)
 	}
 	cmd := t.sb.Shell(context.WithoutCancel(ctx), in.Command)
-	cmd.Dir, cmd.KeepRecent, cmd.Timeout = in.Dir, jobBuffer, t.timeout(in.TimeoutMS, bvisor.NoTimeout)
+	cmd.Dir, cmd.User, cmd.KeepRecent, cmd.Timeout = in.Dir, in.User, jobBuffer, t.timeout(in.TimeoutMS, bvisor.NoTimeout)
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}

@@ -105,13 +105,14 @@ func (t tools) timeout(ms uint32, otherwise time.Duration) time.Duration {
 type runInput struct {
 	Command   string `json:"command" jsonschema:"the bash script"`
 	Dir       string `json:"dir,omitempty" jsonschema:"where to run it; by default, the sandbox's working directory"`
+	User      string `json:"user,omitempty" jsonschema:"who runs it, such as root to install packages; by default, the sandbox's user"`
 	TimeoutMS uint32 `json:"timeout_ms,omitempty" jsonschema:"milliseconds after which it is killed; by default, two minutes"`
 }
 
 func (t tools) run(ctx context.Context, in runInput) (string, error) {
 	var stdout, stderr excerpt
 	cmd := t.sb.Shell(ctx, in.Command)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = in.Dir, &stdout, &stderr
+	cmd.Dir, cmd.User, cmd.Stdout, cmd.Stderr = in.Dir, in.User, &stdout, &stderr
 	cmd.Timeout = t.timeout(in.TimeoutMS, defaultTimeout)
 	if err := cmd.Run(); cmd.Result == nil || errors.Is(err, bvisor.ErrClosed) {
 		return "", err

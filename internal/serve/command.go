@@ -18,6 +18,7 @@ func run(r *request) (any, error) {
 		cmd = r.sb.Command(r.ctx, argv[0], argv[1:]...)
 	}
 	cmd.Env, cmd.Dir, cmd.Timeout, cmd.Terminal = asStrings(r.Env), string(r.Dir), r.TimeoutMS.duration(), r.Terminal
+	cmd.User = string(r.User)
 	if cmd.KeepRecent = r.KeepRecent; r.KeepRecent != 0 && r.Handle == 0 {
 		return nil, errors.New("keep_recent needs a handle")
 	}

@@ -26,6 +26,7 @@ type fields struct {
 	Script    *text                `json:"script"`
 	Env       []text               `json:"env"`
 	Dir       text                 `json:"dir"`
+	User      text                 `json:"user"`
 	TimeoutMS milliseconds         `json:"timeout_ms"`
 	Terminal  *bvisor.TerminalSize `json:"terminal"`
 	Capture   bool                 `json:"capture"`

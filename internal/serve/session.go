@@ -27,13 +27,13 @@ type stateful interface {
 
 func startSession(r *request) (any, error) {
 	return r.hold(func() (stateful, error) {
-		return r.sb.Session(r.ctx, bvisor.SessionOptions{Shell: string(r.Shell), Dir: string(r.Dir), Env: asStrings(r.Env)})
+		return r.sb.Session(r.ctx, bvisor.SessionOptions{Shell: string(r.Shell), Dir: string(r.Dir), User: string(r.User), Env: asStrings(r.Env)})
 	})
 }
 
 func startInterpreter(r *request) (any, error) {
 	return r.hold(func() (stateful, error) {
-		return r.sb.Interpreter(r.ctx, bvisor.InterpreterOptions{Python: string(r.Python), Dir: string(r.Dir), Env: asStrings(r.Env)})
+		return r.sb.Interpreter(r.ctx, bvisor.InterpreterOptions{Python: string(r.Python), Dir: string(r.Dir), User: string(r.User), Env: asStrings(r.Env)})
 	})
 }
 

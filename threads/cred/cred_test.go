@@ -9,7 +9,7 @@ import (
 func TestMay(t *testing.T) {
 	const r, w, x = unix.R_OK, unix.W_OK, unix.X_OK
 	user, root := &Cred{UID: 5, GID: 6, Groups: []uint32{7}}, new(Cred)
-	reader, _ := root.WithCapabilities(1<<unix.CAP_DAC_READ_SEARCH, RootCapabilities)
+	reader, _ := root.WithCapabilities(1<<unix.CAP_DAC_READ_SEARCH, RootCapabilities, 0)
 	file := func(mode, uid, gid uint32) Attributes { return Attributes{unix.S_IFREG | mode, uid, gid} }
 	closedDir := Attributes{unix.S_IFDIR, 9, 9}
 	for name, c := range map[string]struct {
@@ -36,20 +36,20 @@ func TestMay(t *testing.T) {
 }
 
 func TestADroppedCapabilityCannotBeRegained(t *testing.T) {
-	dropped, ok := new(Cred).WithCapabilities(0, 1<<unix.CAP_CHOWN)
+	dropped, ok := new(Cred).WithCapabilities(0, 1<<unix.CAP_CHOWN, 0)
 	if !ok || dropped.Capable(unix.CAP_CHOWN) || dropped.LikeSupervisor() {
 		t.Fatalf("after dropping: %+v", dropped)
 	}
-	if _, ok := dropped.WithCapabilities(0, RootCapabilities); ok {
+	if _, ok := dropped.WithCapabilities(0, RootCapabilities, 0); ok {
 		t.Error("the permitted set grew")
 	}
-	if _, ok := dropped.WithCapabilities(1<<unix.CAP_FOWNER, 1<<unix.CAP_CHOWN); ok {
+	if _, ok := dropped.WithCapabilities(1<<unix.CAP_FOWNER, 1<<unix.CAP_CHOWN, 0); ok {
 		t.Error("the effective set passed the permitted one")
 	}
-	if after := dropped.AfterExec(); !after.Capable(unix.CAP_CHOWN) || after.Capable(unix.CAP_FOWNER) {
-		t.Errorf("after an exec: %+v", after)
+	if after := dropped.WithNoNewPrivileges().AfterExec(Attributes{}); !after.Capable(unix.CAP_CHOWN) || after.Capable(unix.CAP_FOWNER) {
+		t.Errorf("after an exec with no new privileges: %+v", after)
 	}
-	if _, ok := (&Cred{UID: 5}).WithCapabilities(0, 1<<unix.CAP_CHOWN); ok {
+	if _, ok := (&Cred{UID: 5}).WithCapabilities(0, 1<<unix.CAP_CHOWN, 0); ok {
 		t.Error("an ordinary user gained a capability")
 	}
 }

@@ -20,7 +20,15 @@ type anonymous struct {
 	op *Op
 }
 
-func (a anonymous) stat(n Node) (vfs.Stat, unix.Errno)   { return hostReader{a.op}.stat(n) }
+// stat shows a pipe, socket or memfd as the caller's, since who made it is not known.
+func (a anonymous) stat(n Node) (vfs.Stat, unix.Errno) {
+	st, errno := hostReader{a.op}.stat(n)
+	if n.writable {
+		st.Uid, st.Gid = a.op.cred.UID, a.op.cred.GID
+	}
+	return st, errno
+}
+
 func (a anonymous) readlink(n Node) (string, unix.Errno) { return hostReader{a.op}.readlink(n) }
 func (a anonymous) xattrs(n Node) (map[string]string, unix.Errno) {
 	return hostReader{a.op}.xattrs(n)
@@ -74,6 +82,5 @@ func (a anonymous) editor(n Node) (editor, cred.Attributes, unix.Errno) {
 		return nil, cred.Attributes{}, unix.EPERM
 	}
 	attributes, errno := a.op.attributes(&n)
-	attributes.UID = a.op.fs.user.UID // the supervisor may have made it for the guest
 	return realEditor{a.op}, attributes, errno
 }

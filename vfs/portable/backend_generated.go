@@ -32,7 +32,8 @@ func (g generated) stat(n Node) (vfs.Stat, unix.Errno) {
 	}
 	st := newStat(cred.Attributes{Mode: entry.Mode}, host.ID{Dev: n.mount.ID.Dev, Ino: entry.Ino})
 	if entry.OwnedByGuest {
-		st.Uid, st.Gid = g.op.fs.user.UID, g.op.fs.user.GID
+		owner := cmp.Or(entry.Owner, g.op.fs.user)
+		st.Uid, st.Gid = owner.Users().Effective, owner.GroupIDs().Effective
 	}
 	st.Nlink, st.Blksize = max(1, entry.Nlink), 1024
 	st.Atime, st.Mtime, st.Ctime = n.mount.Btime, n.mount.Btime, n.mount.Btime

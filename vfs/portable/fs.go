@@ -57,7 +57,7 @@ type FS struct {
 
 // New returns a filesystem with no changes, or with those of Options.From.
 func New(options vfs.Options) (*FS, error) {
-	fs := &FS{view: options.View, user: options.User, real: options.User, proc: options.Proc, post: options.Post, fifos: fifoWaits{}}
+	fs := &FS{view: options.View, user: options.User, real: cmp.Or(options.Real, options.User), proc: options.Proc, post: options.Post, fifos: fifoWaits{}}
 	fs.readers.follow = options.Follow
 	fs.descriptors = cmp.Or(options.Descriptors, new(fdbudget.Share))
 	fs.forGuests = hostfile.NewTable(options.Listener)

@@ -41,6 +41,8 @@ func (op *Op) open(p Path, flags int, mode uint32) (Opened, error) {
 		return Opened{}, unix.EINVAL
 	case flags&unix.O_CREAT != 0:
 		return op.openOrCreate(p, flags, mode&0o7777)
+	case op.cred.RunsSetuidProgram() && isAccountFile(p.Name) && flags&(unix.O_ACCMODE|unix.O_TRUNC|unix.O_PATH|unix.O_DIRECTORY) == 0:
+		return op.openAccountFile(p, flags)
 	}
 	p.Follow = flags&unix.O_NOFOLLOW == 0
 	n, errno := op.Lookup(p)

@@ -32,8 +32,8 @@ func (op *Op) watchableOnHost(n Node) *inotify.HostObject {
 		return nil
 	}
 	o, errno := op.real(&n)
-	if errno != 0 {
-		return nil // only the overlay has it now
+	if errno != 0 || !op.mayRead(o) {
+		return nil // only the overlay has it now, or shows anything of it
 	}
 	kept := n.Keep()
 	return &inotify.HostObject{Object: o, Shows: func(name string) bool {

@@ -42,6 +42,9 @@ func (t *tracer) spawn(r *wire.Spawn) {
 	if r.Terminal >= 0 {
 		s.must(syscall.SYS_IOCTL, uintptr(r.Terminal), syscall.TIOCSCTTY, 0)
 	}
+	if r.SwitchUser { // the capability that it keeps hides it, and init's memory, from guests with those ids
+		addSwitch(s, r.UID, r.GID, r.Groups, true)
+	}
 	if r.Dir != "" {
 		s.must(syscall.SYS_CHDIR, ref(s, cString(r.Dir)))
 	}

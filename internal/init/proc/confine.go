@@ -58,14 +58,7 @@ func (t *tracer) addPrivilegeDrop(s *script, inUserNamespace bool) {
 		s.try(syscall.SYS_PRCTL, syscall.PR_SET_SECUREBITS, secureNoRoot|secureNoRootLocked)
 	}
 	if t.setup.SwitchUser {
-		if t.hasMounts() {
-			s.must(syscall.SYS_PRCTL, syscall.PR_SET_KEEPCAPS, 1)
-		}
-		groups := append(t.setup.Groups, 0)
-		uid, gid := uintptr(t.setup.UID), uintptr(t.setup.GID)
-		s.must(syscall.SYS_SETGROUPS, uintptr(len(groups)-1), ref(s, &groups[0]))
-		s.must(syscall.SYS_SETRESGID, gid, gid, gid)
-		s.must(syscall.SYS_SETRESUID, uid, uid, uid)
+		addSwitch(s, t.setup.UID, t.setup.GID, t.setup.Groups, t.hasMounts())
 	}
 	if t.hasMounts() {
 		t.addGuestCapabilities(s)

@@ -202,7 +202,7 @@ func (t *tracer) execed(leader *task) {
 		event.Ticket = t.tickets
 	}
 	t.link.send(event)
-	if !t.setup.Mounts.UnplannedExec && (plan == nil || !runsAsPlanned(leader.tid, plan)) {
+	if !t.setup.Mounts.UnplannedExec && (plan == nil || !runsAsPlanned(leader.tid, plan) || plan.Auxiliary != nil && !setAuxiliary(leader.tid, plan.Auxiliary)) {
 		_ = syscall.Kill(leader.tid, syscall.SIGKILL)
 		return
 	}

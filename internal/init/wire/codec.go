@@ -161,6 +161,10 @@ func (r *Spawn) visitFields(c *codec) {
 	list(c, &r.Args, text)
 	list(c, &r.Env, text)
 	text(c, &r.Dir)
+	flag(c, &r.SwitchUser)
+	number(c, &r.UID)
+	number(c, &r.GID)
+	list(c, &r.Groups, number)
 	number(c, &r.Terminal)
 	number(c, &r.FileLimit.Cur)
 	number(c, &r.FileLimit.Max)
@@ -179,6 +183,7 @@ func (r *ExecPlan) visitFields(c *codec) {
 	list(c, &r.Rest, number)
 	flag(c, &r.CheckLoader)
 	text(c, &r.Loader)
+	list(c, &r.Auxiliary, number)
 }
 
 func (*Signal) kind() byte { return kindSignal }

@@ -155,6 +155,10 @@ type Spawn struct {
 	Args, Env []string
 	// Dir, if set, is the real working directory.
 	Dir string
+	// SwitchUser gives the command the real ids UID and GID, and Groups.
+	SwitchUser bool
+	UID, GID   uint32
+	Groups     []uint32
 	// Terminal is the descriptor that becomes the controlling terminal, or -1.
 	Terminal int
 	// FileLimit, unless it is zero, replaces the RLIMIT_NOFILE with which init was started.
@@ -179,6 +183,8 @@ type ExecPlan struct {
 	// A guest can rewrite the PT_INTERP of its own file after the supervisor has read it.
 	CheckLoader bool
 	Loader      string
+	// Auxiliary has the types and values of entries to change in the new program's auxiliary vector.
+	Auxiliary []uint64
 }
 
 // Signal sends a signal to a traced process, or to its group. Init holds every guest

@@ -34,6 +34,7 @@ export const path = where<string>(
   "a non-empty string without null bytes",
   (v) => typeof v === "string" && v !== "" && !v.includes("\0"),
 );
+export const user: Check<string> = (value, name) => (typeof value === "number" ? String(value) : path(value, name));
 /** Keeps a check's error from quoting the value, which may be or hold a secret. */
 export function unquoted<T>(check: Check<T>): Check<T> {
   return (value, name) => {

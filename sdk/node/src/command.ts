@@ -40,6 +40,7 @@ const terminal: check.Check<TerminalSize> = (value, name) => {
 const common = {
   env: check.environment,
   dir: check.path,
+  user: check.user,
   timeoutMs: check.milliseconds,
   terminal,
   signal: check.signal,
@@ -69,7 +70,7 @@ function runRequest(
   const stdout = options.stdout === "ignore" ? undefined : output;
   return {
     op: "run",
-    fields: { ...program, env: options.env, dir: options.dir, timeout_ms: options.timeoutMs, terminal: options.terminal },
+    fields: { ...program, env: options.env, dir: options.dir, user: options.user, timeout_ms: options.timeoutMs, terminal: options.terminal },
     signal: options.signal,
     input,
     output: stdout,

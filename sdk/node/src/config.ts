@@ -71,7 +71,7 @@ const sandboxOptions = check.options({
   strict: check.flag,
   mounts: check.list(mount),
   root: (value, name) => hostPath(check.path(value, name)),
-  user: (value, name) => (typeof value === "number" ? String(value) : check.path(value, name)),
+  user: check.user,
   engine: check.oneOf("portable", "kernel", "auto"),
   without: layers,
   require: layers,

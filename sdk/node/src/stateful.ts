@@ -10,7 +10,7 @@ import type { Session as SandboxSession } from "./session.js";
 import type * as types from "./types.js";
 
 const { signal } = check;
-const start = { signal, dir: check.path, env: check.environment };
+const start = { signal, dir: check.path, user: check.user, env: check.environment };
 const script = {
   signal,
   timeoutMs: check.milliseconds,

@@ -248,6 +248,8 @@ type CommandOptions = Optional<{
   env: Environment;
   /** The working directory; by default, or if relative, it goes by the sandbox's. */
   dir: string;
+  /** Who it runs as, in place of the sandbox's user: a name, a uid or `"uid:gid"`. It gains no rights on the host. */
+  user: string | number;
   /** Replaces the sandbox's `timeoutMs`, unless it is 0. `Infinity` is no limit. */
   timeoutMs: number;
   /** Gives the command a pty. Its input is typed into that, and all that it shows is standard output. */
@@ -295,7 +297,7 @@ export interface RecentOutput {
   ended: boolean;
 }
 
-type StartOptions = Abortable & Pick<CommandOptions, "dir" | "env">;
+type StartOptions = Abortable & Pick<CommandOptions, "dir" | "env" | "user">;
 
 export type SessionOptions = StartOptions &
   Optional<{

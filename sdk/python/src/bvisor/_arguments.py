@@ -68,6 +68,10 @@ def environment(values: object) -> list[str]:
     return entries
 
 
+def user(value: object) -> str:
+    return "" if value is None else text("user", str(value) if type(value) is int else value)
+
+
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise wrong_type(name, "True or False", value)

@@ -181,7 +181,7 @@ def _settings(c: SandboxConfig) -> dict[str, Any]:
         "share": c.share,
         "strict": check.flag("strict", c.strict),
         "root": "" if c.root is None else _root(c.root),
-        "user": "" if c.user is None else check.text("user", str(c.user) if type(c.user) is int else c.user),
+        "user": check.user(c.user),
         "engine": "" if c.engine is None else check.text("engine", c.engine),
         "without": c.without,
         "require": c.require,

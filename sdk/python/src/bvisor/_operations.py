@@ -126,12 +126,19 @@ def wait(self: SandboxBase) -> Steps[str]:
 
 
 def _command(
-    handle: Handle, program: dict[str, Any], env: object, dir: object, timeout_ms: object, terminal: object
+    handle: Handle,
+    program: dict[str, Any],
+    env: object,
+    dir: object,
+    user: object,
+    timeout_ms: object,
+    terminal: object,
 ) -> dict[str, Any]:
     return handle.header(
         "run",
         env=check.environment(env),
         dir="" if dir is None else check.text("dir", dir),
+        user=check.user(user),
         timeout_ms=check.timeout(timeout_ms),
         terminal=None if terminal is None else check.terminal(terminal),
         **program,
@@ -166,6 +173,7 @@ def bash(
     input: Data | None = None,
     env: Mapping[str, str] | None = None,
     dir: Path | None = None,
+    user: str | int | None = None,
     timeout_ms: float | None = None,
     terminal: tuple[int, int] | None = None,
     merge_stderr: bool = False,
@@ -176,7 +184,7 @@ def bash(
     A failure, a timeout or a limit is in the result, and raises CommandError only with `check`.
     If the call is interrupted or cancelled, all that the script started is killed.
     """
-    header = _command(self._handle, _script(script), env, dir, timeout_ms, terminal)
+    header = _command(self._handle, _script(script), env, dir, user, timeout_ms, terminal)
     return (yield from _capture(self._handle, header, input, merge_stderr, check))
 
 
@@ -187,13 +195,14 @@ def run(
     input: Data | None = None,
     env: Mapping[str, str] | None = None,
     dir: Path | None = None,
+    user: str | int | None = None,
     timeout_ms: float | None = None,
     terminal: tuple[int, int] | None = None,
     merge_stderr: bool = False,
     check: bool = False,
 ) -> Steps[Result]:
     """Run a program as `bash` runs a script. One that cannot start raises FileNotFoundError or the like."""
-    header = _command(self._handle, _argv(argv), env, dir, timeout_ms, terminal)
+    header = _command(self._handle, _argv(argv), env, dir, user, timeout_ms, terminal)
     return (yield from _capture(self._handle, header, input, merge_stderr, check))
 
 
@@ -203,6 +212,7 @@ def spawn(
     *,
     env: Mapping[str, str] | None = None,
     dir: Path | None = None,
+    user: str | int | None = None,
     timeout_ms: float | None = None,
     terminal: tuple[int, int] | None = None,
     merge_stderr: bool = False,
@@ -213,7 +223,7 @@ def spawn(
     With `keep_recent`, the output goes to a buffer of that many bytes instead, which `recent_output` reads.
     """
     program = _script(command) if isinstance(command, str) else _argv(command)
-    header = _command(self._handle, program, env, dir, timeout_ms, terminal)
+    header = _command(self._handle, program, env, dir, user, timeout_ms, terminal)
     if keep_recent is not None:
         return (yield from _spawn_buffered(self._handle, header, keep_recent))
     request = yield from self._handle.begin(header, input=True, stderr=True, merge=merge_stderr)

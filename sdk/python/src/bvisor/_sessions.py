@@ -22,10 +22,10 @@ class Started(Held):
     actor_id = ""
 
 
-def _start(sandbox: Handle, op: str, env: object, dir: object, **program: object) -> Steps[Started]:
+def _start(sandbox: Handle, op: str, env: object, dir: object, user: object, **program: object) -> Steps[Started]:
     held = Started(sandbox)
     paths = {name: check.text(name, value) for name, value in (program | {"dir": dir}).items() if value is not None}
-    header = held.header(op, env=check.environment(env), **paths)
+    header = held.header(op, env=check.environment(env), user=check.user(user), **paths)
     try:
         held.actor_id = (yield from call(sandbox.connection, header))["actor"]
     except BaseException:
@@ -35,17 +35,27 @@ def _start(sandbox: Handle, op: str, env: object, dir: object, **program: object
 
 
 def session(
-    self: SandboxBase, *, shell: Path | None = None, env: Mapping[str, str] | None = None, dir: Path | None = None
+    self: SandboxBase,
+    *,
+    shell: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    dir: Path | None = None,
+    user: str | int | None = None,
 ) -> Steps[Started]:
     """Start a shell that keeps its directory, variables, functions and jobs. `shell` is bash or a POSIX shell."""
-    return (yield from _start(self._handle, "session", env, dir, shell=shell))
+    return (yield from _start(self._handle, "session", env, dir, user, shell=shell))
 
 
 def interpreter(
-    self: SandboxBase, *, python: Path | None = None, env: Mapping[str, str] | None = None, dir: Path | None = None
+    self: SandboxBase,
+    *,
+    python: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    dir: Path | None = None,
+    user: str | int | None = None,
 ) -> Steps[Started]:
     """Start a Python interpreter that keeps its variables and modules. `python` may be a venv's."""
-    return (yield from _start(self._handle, "interpreter", env, dir, python=python))
+    return (yield from _start(self._handle, "interpreter", env, dir, user, python=python))
 
 
 def _run(sandbox: Handle, header: dict[str, Any], timeout_ms: object, merge: object) -> Steps[tuple[Result, Any]]:
