@@ -55,8 +55,8 @@ func (s *Sandbox) Run(ctx context.Context, spec *Spec) (*Command, error) {
 }
 
 func (s *Sandbox) launch(c *Command, spec *Spec) error {
-	if c.user = spec.User; c.user != nil && s.env.Layers.Mounts {
-		return fmt.Errorf("%w: a command cannot have a user of its own; use the portable engine", ErrEngine)
+	if c.user = spec.User; c.user != nil && s.env.Layers.Mounts && !s.env.Layers.RealIDs {
+		return fmt.Errorf("%w: a command cannot have a user of its own, since %s; use the portable engine, or auto", ErrEngine, s.vfs.mounts.WhyFixedIDs())
 	}
 	var program string
 	user := cmp.Or(spec.User, s.options.Cred)

@@ -255,6 +255,7 @@ func (s *Sandbox) setUpMounts(options *Options, rules *view.View, setup *wire.Se
 	}
 	l := &s.env.Layers
 	l.Mounts, l.HostObjects, l.Shares = true, s.vfs.mounts.ShowsHostObjects(), s.vfs.mounts.Shares()
+	l.RealIDs = s.vfs.mounts.WhyFixedIDs() == ""
 	watched := options.Watched
 	if options.Hooks.Trace != nil {
 		watched = append(slices.Clone(watched), syscalls.EveryCall)

@@ -168,6 +168,9 @@ func (t *tree) Lookup(v vfs.Viewer, rel string) (entry vfs.Entry, errno unix.Err
 		entry.Mode = o.mode
 	}
 	entry.Ino, entry.OwnedByGuest = cmp.Or(o.ino, inodeOf(rel)), r.task.tid != 0
+	if r.task.thread != nil {
+		entry.Owner = r.task.thread.Cred()
+	}
 	if p := r.task.process(); p != nil && r.name == "task" {
 		entry.Nlink = uint32(2 + len(p.Tids())) // programs count their threads by it
 	}

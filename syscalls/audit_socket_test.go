@@ -1,6 +1,6 @@
 package syscalls
 
 func init() {
-	audited = append(audited, "socket", "getsockname", "getpeername", "getsockopt", "setsockopt",
+	audited = append(audited, "socket", "socketpair", "getsockname", "getpeername", "getsockopt", "setsockopt",
 		"sendto", "sendmsg", "sendmmsg", "recvfrom", "recvmsg", "recvmmsg")
 }

@@ -50,8 +50,16 @@ func identityRows() []row {
 }
 
 // kernelIdentityRows leave ids to the kernel, which checks every path call against them.
-func kernelIdentityRows(Layers) []row {
-	return []row{native(idGetters), native(idSetters), prctlRow(notif.Allow)}
+func kernelIdentityRows(l Layers) []row {
+	rows := []row{native(idGetters), native(idSetters), prctlRow(notif.Allow), pairRow(notif.Allow)}
+	if l.RealIDs {
+		follow := func(c ThreadCall) Verdict {
+			c.Self.FollowKernel()
+			return proceeds()
+		}
+		rows = append(rows, virtual(idSetters+" setgroups", follow).mayContinue("the guests' user is root, whose rights include every other's"))
+	}
+	return rows
 }
 
 func (c *Call) putIDs(ids cred.IDs) Verdict {

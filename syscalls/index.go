@@ -28,7 +28,7 @@ func TableFor(l Layers) Table {
 	if !l.Mounts {
 		return Table{index()}
 	}
-	key := Layers{HostObjects: l.HostObjects, Shares: l.Shares, SeesExec: l.SeesExec}
+	key := Layers{HostObjects: l.HostObjects, Shares: l.Shares, SeesExec: l.SeesExec, RealIDs: l.RealIDs}
 	known, found := kernelIndexes.Load(key)
 	if !found {
 		known, _ = kernelIndexes.LoadOrStore(key, number(kernelRows(key)))

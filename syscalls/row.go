@@ -30,6 +30,8 @@ type Layers struct {
 	HostObjects, Shares bool
 	// SeesExec has each exec resolved by the supervisor.
 	SeesExec bool
+	// RealIDs lets guests change their real ids.
+	RealIDs bool
 }
 
 // CarriesUDP reports whether the supervisor carries the guests' datagrams. If not, they stay in a network namespace.

@@ -12,19 +12,12 @@ import (
 const socketTypeMask = 0xf
 
 func socketRows() []row {
-	pairOf := func(then notif.Action, kinds ...uint32) notif.Case {
-		return notif.When(then, notif.Is(0, unix.AF_UNIX), notif.Test{Arg: 1, Mask: socketTypeMask, Values: kinds})
-	}
-	streamPair := pairOf(notif.Allow, unix.SOCK_STREAM, unix.SOCK_SEQPACKET)
 	const reportsOnly = "the kernel's answer changes nothing, and shows at most the real address behind a virtual one"
 	return slices.Concat([]row{
 		virtual("socket", socket).
 			mayContinue("only for UDP in the sandbox's network namespace, and the arguments are all registers").
 			noted("TCP, UDP, unix, and netlink for listing interfaces and routes"),
-		virtual("socketpair", datagramPair).otherwise(notif.Fail(unix.EOPNOTSUPP)).
-			except(streamPair, pairOf(notif.Notify, unix.SOCK_DGRAM, unix.SOCK_RAW)).
-			withScopedUnix(notif.Fail(unix.EOPNOTSUPP), streamPair, pairOf(notif.Allow, unix.SOCK_DGRAM, unix.SOCK_RAW)).
-			noted("without Landlock ABI 9, a datagram pair is a seqpacket pair"),
+		pairRow(notif.Notify),
 		virtual("bind", bind).noted("addresses are private to the sandbox"),
 		virtual("listen", listen),
 		virtual("connect", connect).noted("to the sandbox's own listeners, or outbound by policy"),
@@ -34,6 +27,19 @@ func socketRows() []row {
 		virtual("getpeername", socketName(true)).mayContinue(reportsOnly),
 		native("shutdown"),
 	}, messageRows(), socketOptionRows())
+}
+
+// pairRow is given what happens to a stream pair, for which the kernel would record the maker's real ids.
+func pairRow(stream notif.Action) row {
+	pairOf := func(then notif.Action, kinds ...uint32) notif.Case {
+		return notif.When(then, notif.Is(0, unix.AF_UNIX), notif.Test{Arg: 1, Mask: socketTypeMask, Values: kinds})
+	}
+	streamPair := pairOf(stream, unix.SOCK_STREAM, unix.SOCK_SEQPACKET)
+	return virtual("socketpair", socketpair).otherwise(notif.Fail(unix.EOPNOTSUPP)).
+		except(streamPair, pairOf(notif.Notify, unix.SOCK_DGRAM, unix.SOCK_RAW)).
+		withScopedUnix(notif.Fail(unix.EOPNOTSUPP), streamPair, pairOf(notif.Allow, unix.SOCK_DGRAM, unix.SOCK_RAW)).
+		mayContinue("only for a unix stream pair, which is named in registers").
+		noted("without Landlock ABI 9, a datagram pair is a seqpacket pair")
 }
 
 // withScopedUnix gives the rule for sandboxes whose guests cannot name the host's unix sockets.
@@ -54,8 +60,12 @@ func socket(c SocketCall) Verdict {
 	return lends(loan.FD, kind&unix.SOCK_CLOEXEC != 0, loan.Done)
 }
 
-func datagramPair(c SocketCall) Verdict {
-	flags := c.int(1) &^ socketTypeMask
+func socketpair(c SocketCall) Verdict {
+	kind, flags := c.int(1)&socketTypeMask, c.int(1)&^socketTypeMask
+	stream := kind == unix.SOCK_STREAM || kind == unix.SOCK_SEQPACKET
+	if who := c.Thread.Cred(); stream && who.Users().Effective == c.Real.UID && who.GroupIDs().Effective == c.Real.GID {
+		return proceeds()
+	}
 	if flags&^(unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK) != 0 {
 		return Errno(unix.EINVAL)
 	}
@@ -66,7 +76,11 @@ func datagramPair(c SocketCall) Verdict {
 	if errno := c.write(c.Args[3], make([]byte, 8)); errno != 0 {
 		return Errno(errno)
 	}
-	ends, errno := c.Sockets.DatagramPair(socketCaller{c}, flags)
+	makePair := c.Sockets.DatagramPair
+	if stream {
+		makePair = c.Sockets.StreamPair
+	}
+	ends, errno := makePair(socketCaller{c}, c.int(1))
 	if errno != 0 {
 		return Errno(errno)
 	}

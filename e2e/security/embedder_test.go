@@ -39,6 +39,9 @@ func statusField(pid int, name string) string {
 // guestCapabilities returns the real set that a guest is to have. Under the kernel engine, root has the five over files.
 func guestCapabilities(pid int) string {
 	if harness.Engine() == harness.Kernel && strings.HasPrefix(statusField(pid, "Uid"), "0\t") {
+		if harness.Setting() == harness.Root {
+			return "00000000000004ff" // with those by which it changes user
+		}
 		return "000000000000001f"
 	}
 	return "0000000000000000"

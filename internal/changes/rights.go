@@ -3,6 +3,7 @@ package changes
 import (
 	"fmt"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -35,15 +36,28 @@ func (s *Survey) keptOwner(step *step) cred.Attributes {
 	if o := step.New; o.Source != "" {
 		if found, errno := s.finder.FindAgain(o.Source, o.Kind()); errno == 0 {
 			was := cred.AttributesOf(found.Stat)
-			if s.rights.Owns(was) || was == o.Attributes && (o.data == nil || s.rights.May(was, unix.W_OK)) {
+			if s.rights.Owns(was) || was == o.Attributes && sameACLs(o, step.Old) && (o.data == nil || s.rights.MayUse(found, unix.W_OK)) {
 				return was
 			}
 		}
 	}
-	if old := step.Old; old != nil && old.Mode == step.New.Mode && s.rights.Could(old.Attributes, unix.W_OK) {
+	if old := step.Old; old != nil && (s.rights.Owns(old.Attributes) || s.mayEdit(step)) {
 		return old.Attributes
 	}
 	return cred.Attributes{}
+}
+
+// mayEdit reports whether the user could bring a step about by writing to the host's object, which it does not own.
+func (s *Survey) mayEdit(step *step) bool {
+	o, errno := s.finder.FindAgain(step.Path, step.Old.Kind())
+	return errno == 0 && step.Old.Mode == step.New.Mode && sameACLs(step.New, step.Old) && s.rights.MayUse(o, unix.W_OK)
+}
+
+// sameACLs reports whether an object has no ACL but those of the one that it replaces, which may be nil.
+func sameACLs(is, was *Object) bool {
+	return !slices.ContainsFunc(aclNames[:], func(name string) bool {
+		return is.Xattrs[name] != "" && (was == nil || is.Xattrs[name] != was.Xattrs[name])
+	})
 }
 
 func (s *Survey) mayTake(step *step) bool {
@@ -52,22 +66,22 @@ func (s *Survey) mayTake(step *step) bool {
 		return false
 	}
 	if was != nil && was.Kind() == is.Kind() && was.Kind() != unix.S_IFLNK {
-		if s.rights.Owns(was.Attributes) || was.Attributes == is.Attributes && s.rights.May(was.Attributes, unix.W_OK) {
+		if s.rights.Owns(was.Attributes) || was.Attributes == is.Attributes && s.mayEdit(step) {
 			return true
 		}
 		if was.IsDir() && is.Source == step.Path {
 			return false
 		}
 	}
-	st, errno := s.places().Lstat(dir)
+	found, errno := s.finder.FindAgain(dir, unix.S_IFDIR)
 	if errno != 0 {
 		return errno == unix.ENOENT // staging says why
 	}
-	above := cred.AttributesOf(st)
+	above := cred.AttributesOf(found.Stat)
 	if own := s.nodeAt(dir); was == nil && own.isBuiltin() && own.entry.UID == s.layer.User.UID {
 		return true // the top directory, or a home, that the sandbox gives its user
 	}
-	return s.rights.Could(above, unix.W_OK|unix.X_OK) && (was == nil || s.rights.MayRemove(above, was.Attributes))
+	return s.rights.CouldUse(found, unix.W_OK|unix.X_OK) && (was == nil || s.rights.MayRemove(above, was.Attributes))
 }
 
 // exportedMode returns an object's mode without a setuid or setgid bit that the sandbox's user could not have set.

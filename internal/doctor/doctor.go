@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/internal/hostproc"
 	"github.com/bvisor/bvisor/internal/init/wire"
 	"github.com/bvisor/bvisor/internal/layers"
@@ -47,6 +48,7 @@ func Examine(ctx context.Context, storeDir string, run func(Trial) (Choice, erro
 		namespacesFeature.withOutcome(try(namespaces)),
 		cgroupsFeature.withOutcome(try(cgroups)),
 		coreFeature(),
+		userFeature.withOutcome(account.MaySwitch()),
 	)
 	_, refusal := run(Trial{Engine: kernel})
 	choice, err := run(Trial{Engine: auto})
@@ -131,6 +133,12 @@ var namespacesFeature = Feature{
 	Cost: "guests have the host's process ids, a signal's target is checked just before the call rather than during it, and sendmsg and recvmsg are slower",
 	Remedy: "allow user namespaces (user.max_user_namespaces, and on Ubuntu an AppArmor profile with \"userns\"); " +
 		"in a container, allow clone with namespace flags",
+}
+
+var userFeature = Feature{
+	Name: "user-switch", Detail: "--user gives guests that user's real ids",
+	Cost:   "--user gives an emulated user: guests keep the caller's ids on the host, with no more rights over its files than both users have",
+	Remedy: "run as root with CAP_SYS_PTRACE (docker run --cap-add SYS_PTRACE), or start the whole program as that user",
 }
 
 const cgroupRemedy = "set BVISOR_CGROUP to a cgroup v2 that this user may write and that holds no process, " +

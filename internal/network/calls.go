@@ -104,6 +104,24 @@ func (s *Stack) DatagramPair(g Guest, flags int) (ends [2]*Loan, errno unix.Errn
 	return ends, 0
 }
 
+// StreamPair is socketpair(2) for a guest whose ids are emulated, which SO_PEERCRED must show. kind has the flags too.
+func (s *Stack) StreamPair(g Guest, kind int) (ends [2]*Loan, errno unix.Errno) {
+	if errno := s.sweeper.makeRoom(); errno != 0 {
+		return ends, errno
+	}
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return ends, sys.Errno(err)
+	}
+	for i, fd := range fds {
+		s.handles.add(1)
+		k := s.sockets.add(fd, roleNamedPair, unix.AF_UNIX, kind&^(unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK))
+		k.state, k.peerCred = connected, g.Credentials()
+		ends[i] = s.handles.lend(fd)
+	}
+	return ends, 0
+}
+
 // Bind is bind(2).
 func (s *Stack) Bind(g Guest, fd int, raw []byte) unix.Errno {
 	k, ino, errno := s.sockets.find(g, fd)
@@ -231,7 +249,7 @@ func (s *Stack) Option(g Guest, fd, level, name int) ([]byte, unix.Errno) {
 	k, _, errno := s.sockets.find(g, fd)
 	number := func(n int) []byte { return native.AppendUint32(nil, uint32(n)) }
 	switch {
-	case k == nil || k.role == roleNamedPair:
+	case k == nil || k.role == roleNamedPair && k.peerCred.Pid == 0:
 		return nil, errno
 	case level == unix.IPPROTO_IPV6 && name == unix.IPV6_V6ONLY && k.dualStacked:
 		return number(1), 0

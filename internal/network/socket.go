@@ -23,7 +23,7 @@ const (
 	// roleStub stands in for a datagram socket that cannot be confined. It can send nothing, but
 	// programs open one to probe for IPv6 or to make an ioctl.
 	roleStub
-	// roleNamedPair is an end of a pair that the guest made itself and then bound. Only its name is known.
+	// roleNamedPair is an end of a pair that the kernel serves. Only its name is known, once it is bound, or its maker's emulated ids.
 	roleNamedPair
 )
 

@@ -66,8 +66,3 @@ func (c *Cred) NoNewPrivileges() bool { return c.details().noNewPrivileges }
 func (c *Cred) WithNoNewPrivileges() *Cred {
 	return c.edit(func(_ *Cred, d *details) { d.noNewPrivileges = true })
 }
-
-// Capabilities returns the thread's effective and permitted rights over files.
-func (c *Cred) Capabilities() (effective, permitted uint32) {
-	return c.Sets().Effective & FileCapabilities, c.Sets().Permitted & FileCapabilities
-}

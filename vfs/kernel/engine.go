@@ -24,6 +24,7 @@ import (
 	"github.com/bvisor/bvisor/internal/hostproc"
 	"github.com/bvisor/bvisor/internal/init/wire"
 	"github.com/bvisor/bvisor/internal/sys"
+	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/host"
 	"github.com/bvisor/bvisor/vfs/kernel/plan"
@@ -79,6 +80,7 @@ type Options struct {
 type Engine struct {
 	options    Options
 	privileged bool
+	fixedIDs   string // see WhyFixedIDs
 	host       *host.Tree
 	planner    *plan.Planner
 	plan       *plan.Plan
@@ -113,16 +115,20 @@ func New(options Options) (*Engine, error) {
 	if options.User.Foreign && !e.privileged {
 		return nil, plan.Unfit("running as another user takes CAP_SYS_ADMIN")
 	}
+	e.fixedIDs = e.whyNotRoot()
 	var err error
 	if e.host, err = host.NewTree(); err != nil {
 		return nil, err
 	}
 	e.planner, err = plan.NewPlanner(plan.Options{
-		View: options.View, User: options.User, Privileged: e.privileged, Provided: options.Provided,
+		View: options.View, User: options.User, Privileged: e.privileged, Provided: e.provided(),
 		Workplaces: realPaths(options.Workplaces), StoreParents: plan.StoreParents(path.Dir(options.Store)),
 	})
 	if err == nil {
 		e.plan, err = e.planner.Plan(e.host)
+	}
+	if err == nil {
+		err = e.planUsers()
 	}
 	if err == nil && options.Exact && e.plan.Compromise != "" {
 		err = plan.Unfit("%s", e.plan.Compromise)
@@ -158,7 +164,10 @@ func (e *Engine) Shares() bool {
 // Begin returns what init needs for its Setup.
 func (e *Engine) Begin() wire.Mounts {
 	e.script = plan.Begin(e.options.Store)
-	_, capabilities := e.options.User.Capabilities()
+	capabilities := e.options.User.Sets().Permitted
+	if e.fixedIDs != "" {
+		capabilities &= cred.FileCapabilities
+	}
 	if e.Shares() { // with this one, a write would not clear a host file's setuid bit
 		capabilities &^= 1 << unix.CAP_FSETID
 	}
