@@ -28,6 +28,7 @@ type File struct {
 	writes  bool
 	resets  uint64 // the sandbox's, when the file was opened
 	counted bool   // against the disk limit
+	copy    fileCopy
 
 	mutex   sync.Mutex
 	entries []fs.DirEntry // not yet returned
@@ -79,6 +80,7 @@ func (f *File) open(files vfs.Files, flag int, perm fs.FileMode) error {
 		s.writers.Add(1)
 	}
 	f.resets = s.resets.Load()
+	f.copy.checked.Store(s.tree.Copies())
 	st, _ := files.Stat(n)
 	f.opened = fileInfo{path.Base(f.name), st}
 	return nil
@@ -113,7 +115,7 @@ func (f *File) Read(p []byte) (int, error) {
 	if f.data == nil {
 		return 0, f.failure("read", unix.EISDIR)
 	}
-	n, err := f.data.Read(p)
+	n, err := withData(f, func(data *hostfile.File) (int, error) { return data.Read(p) })
 	return f.unlessReset("read", n, err)
 }
 
@@ -122,7 +124,7 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 	if f.data == nil {
 		return 0, f.failure("read", unix.EISDIR)
 	}
-	n, err := f.data.ReadAt(p, offset)
+	n, err := withData(f, func(data *hostfile.File) (int, error) { return data.ReadAt(p, offset) })
 	return f.unlessReset("read", n, err)
 }
 
@@ -141,7 +143,7 @@ func (f *File) Write(p []byte) (int, error) {
 // Seek implements [io.Seeker]. A directory can only be rewound.
 func (f *File) Seek(offset int64, whence int) (int64, error) {
 	if f.data != nil {
-		at, err := f.data.Seek(offset, whence)
+		at, err := withData(f, func(data *hostfile.File) (int64, error) { return data.Seek(offset, whence) })
 		return at, f.named("seek", err)
 	}
 	if offset != 0 || whence != io.SeekStart {
@@ -214,7 +216,7 @@ func (f *File) Close() error {
 	if f.closed = true; f.data == nil {
 		return nil
 	}
-	if f.writes {
+	if _ = f.copy.data.Close(); f.writes {
 		defer f.sandbox.writers.Add(-1)
 	}
 	if f.data.Closed() { // by the engine, at a Reset or an Apply

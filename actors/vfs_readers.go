@@ -55,3 +55,11 @@ func (v *vfsActor) checkMappings(p *threads.Process) {
 		v.reportStale(p, path)
 	}
 }
+
+// Copies returns a number that changes whenever a file that the API has open may have been left behind by a copy-up.
+func (s *Sandbox) Copies() uint64 {
+	if s.vfs.calls == nil { // overlayfs moves descriptors itself
+		return 0
+	}
+	return s.vfs.calls.Copies()
+}

@@ -219,6 +219,32 @@ func TestReadersOnBothSidesOfAFork(t *testing.T) {
 	}
 }
 
+func TestAnOpenFileSeesLaterWrites(t *testing.T) {
+	t.Parallel()
+	sb := harness.New(t, bvisor.Config{Dir: harness.Fixture(t, letters+"; touch other")})
+	file, err := sb.Open("file")
+	must(t, err)
+	read := func() string {
+		data := make([]byte, 2)
+		_, err := io.ReadFull(file, data)
+		must(t, err)
+		return string(data)
+	}
+	harness.Bash(t, sb, "echo >>other")
+	equal(t, "before any write", read(), "ab")
+	harness.Bash(t, sb, "mv file moved; printf ABCD 1<>moved")
+	equal(t, "after a copy-up", read(), "CD")
+	fork, err := sb.Fork(harness.Context(t))
+	must(t, err)
+	defer fork.Close()
+	harness.Bash(t, sb, "printf 123456 1<>moved")
+	equal(t, "after a fork", read(), "56")
+	must(t, file.Close())
+	if _, err := file.Read(make([]byte, 1)); err == nil {
+		t.Error("a closed file can be read")
+	}
+}
+
 func TestAStaleMappingIsReported(t *testing.T) {
 	t.Parallel()
 	harness.Require(t, "python3")
