@@ -53,7 +53,7 @@ func start(ctx context.Context, config Config, watched []string) (*Sandbox, erro
 	if err != nil {
 		return nil, err
 	}
-	id, real, err := chooseIdentity(config.User)
+	id, real, err := config.chooseIdentity()
 	if err != nil {
 		return nil, err
 	}

@@ -11,7 +11,8 @@ import (
 func (c *Config) homes() []string { return account.Homes(lookUpVariable(c.Environ, "HOME")) }
 func (c *Config) home() string    { return account.Home(lookUpVariable(c.Environ, "HOME")) }
 
-// identity is who the guests of a sandbox, or of one command, start as. account is set only if that is not the default.
+// identity is who the guests of a sandbox, or of one command, start as. account is set only if that is not the default,
+// or the root is not the host's.
 type identity struct {
 	cred    *cred.Cred
 	account *user.User
@@ -22,8 +23,15 @@ func identityOf(a account.Account) identity {
 }
 
 // chooseIdentity also returns who the guests are to the kernel.
-func chooseIdentity(wanted string) (id identity, real *cred.Cred, err error) {
-	a, err := account.Choose(wanted)
+func (c *Config) chooseIdentity() (id identity, real *cred.Cred, err error) {
+	var a account.Account
+	var isCaller bool
+	if c.Root == "" {
+		a, err = account.Choose(c.User)
+	} else if a, isCaller, err = account.ChooseIn(c.Root, c.User); isCaller {
+		id = identity{identityOf(account.Caller()).cred, a.User}
+		return id, id.cred, nil
+	}
 	if id = identityOf(a); id.account != nil && account.MaySwitch() != nil {
 		return id, identityOf(account.Caller()).cred, err
 	}

@@ -39,7 +39,6 @@ type circumstances struct {
 	// OtherUser says that the sandbox's user is not the caller, and EmulatedUser that guests cannot really be that user.
 	OtherUser, EmulatedUser bool
 	TraceHook, Faults       bool
-	Places                  bool
 	Shares, Limited         bool
 }
 
@@ -53,8 +52,6 @@ func choose(wanted Engine, c circumstances) (Choice, error) {
 		return Choice{Portable, "it was asked for"}, nil
 	case c.NoNamespaces:
 		obstacle = "it needs the namespaces layer, which is turned off"
-	case c.Places:
-		obstacle = "it gives no mounts, and no other root"
 	case c.EmulatedUser:
 		obstacle = "it needs guests that really are the chosen user, which takes root with CAP_SYS_PTRACE"
 	case c.StoreOnDisk:
@@ -98,7 +95,6 @@ func (o *Options) circumstances() circumstances {
 		StoreOnDisk: o.snapshot == nil && o.StoreDir != "" && store.OnDisk(o.StoreDir),
 		OtherUser:   o.Cred.Foreign, EmulatedUser: o.Cred != o.Real,
 		TraceHook: o.Hooks.Trace != nil, Faults: len(o.Watched) > 0,
-		Places: o.Policy.Root != "" || len(o.Policy.Mounts) > 0,
 		Shares: o.Policy.Shares(), Limited: o.Limits.Memory > 0 || o.Limits.CPUs > 0,
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/bvisor/bvisor/internal/hostproc"
+	"github.com/bvisor/bvisor/threads"
 	"github.com/bvisor/bvisor/vfs"
 )
 
@@ -73,7 +74,7 @@ func (s *Sandbox) describe(n *node) Info {
 			info.Parent = parent.id
 		}
 		if b.process.Execed() && !n.stopped {
-			info.Args = commandLine(b.process.Pid, b.process.Image().Skip)
+			info.Args = commandLine(b.process.Pid, b.process.Image())
 		}
 	case *threadActor:
 		info.HostPID, info.Table, info.Parent = b.thread.Tid, b.table.id, b.process.id
@@ -93,9 +94,12 @@ func (s *Sandbox) describe(n *node) Info {
 	return info
 }
 
-func commandLine(pid, skip int) []string {
+func commandLine(pid int, image threads.Image) []string {
 	args := hostproc.Of(pid).CommandLine(maxCommandLine)
-	return args[min(skip, len(args)):]
+	if args = args[min(image.Skip, len(args)):]; len(args) > 1 && image.Inserted != "" && args[1] == image.Inserted {
+		return slices.Delete(args, 1, 2)
+	}
+	return args
 }
 
 func (n *node) find(id string) *node {

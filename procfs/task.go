@@ -3,6 +3,7 @@ package procfs
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -210,11 +211,15 @@ func cmdline(r *request) ([]byte, unix.Errno) {
 		return nil, 0
 	}
 	content, errno := verbatim(r)
-	for range r.task.process().Image().Skip {
+	image := r.task.process().Image()
+	for range image.Skip {
 		// A program that has set its own title may have left too few arguments to skip.
 		if _, rest, _ := bytes.Cut(content, []byte{0}); len(bytes.Trim(rest, "\x00")) > 0 {
 			content = rest
 		}
+	}
+	if first, rest, _ := bytes.Cut(content, []byte{0}); image.Inserted != "" {
+		content = slices.Concat(content[:min(len(first)+1, len(content))], bytes.TrimPrefix(rest, []byte(image.Inserted+"\x00")))
 	}
 	return content, errno
 }

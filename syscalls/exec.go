@@ -152,7 +152,7 @@ func (l *launch) plan(n portable.Node, name string, program portable.Program, lo
 		switch plan.Prefix = l.prefix; {
 		case takesArgv0:
 			plan.Prefix = slices.Concat([]string{loaderName, "--argv0", l.prefix[0], l.FS.LinkText(n)}, l.prefix[1:])
-			l.image.Skip = 3
+			l.image.Skip, l.image.Inserted = 2, plan.Prefix[3]
 		case viaLoader: // the path becomes argv[0], so keep the name of any symlink
 			if !path.IsAbs(name) {
 				name = l.FS.LinkText(n)

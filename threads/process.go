@@ -18,6 +18,8 @@ type Image struct {
 	Exe vfs.Node
 	// Skip is how many leading arguments belong to a loader that the sandbox put in front.
 	Skip int
+	// Inserted is the program's path, if that loader takes it after the program's own first argument.
+	Inserted string
 	// Cred is who the program started as. It is set whenever Exe is.
 	Cred *cred.Cred
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/bvisor/bvisor/e2e/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { harness.Main(m, harness.InBothEngines) }
 
 // mounted returns a Config that starts in /workspace. Each source is relative to dir.
 func mounted(t *testing.T, dir string, mounts ...string) bvisor.Config {

@@ -29,6 +29,7 @@ import (
 	"github.com/bvisor/bvisor/vfs/host"
 	"github.com/bvisor/bvisor/vfs/kernel/plan"
 	"github.com/bvisor/bvisor/vfs/kernel/store"
+	"github.com/bvisor/bvisor/vfs/view"
 )
 
 // ErrUnfit is wrapped by the errors that say why the host, or a sandbox's settings, do not suit this engine.
@@ -117,12 +118,12 @@ func New(options Options) (*Engine, error) {
 	}
 	e.fixedIDs = e.whyNotRoot()
 	var err error
-	if e.host, err = host.NewTree(); err != nil {
+	if e.host, err = options.View.Places().NewTree(); err != nil {
 		return nil, err
 	}
 	e.planner, err = plan.NewPlanner(plan.Options{
 		View: options.View, User: options.User, Privileged: e.privileged, Provided: e.provided(),
-		Workplaces: realPaths(options.Workplaces), StoreParents: plan.StoreParents(path.Dir(options.Store)),
+		Workplaces: realPaths(options.View.Places(), options.Workplaces), StoreParents: plan.StoreParents(path.Dir(options.Store)),
 	})
 	if err == nil {
 		e.plan, err = e.planner.Plan(e.host)
@@ -140,10 +141,10 @@ func New(options Options) (*Engine, error) {
 	return e, nil
 }
 
-func realPaths(paths []string) (real []string) {
+func realPaths(places *view.Places, paths []string) (real []string) {
 	if !Privileged() { // no other plan uses them
 		for _, name := range paths {
-			real = append(real, host.RealPath(name))
+			real = append(real, places.RealPath(name))
 		}
 	}
 	return real

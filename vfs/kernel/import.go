@@ -124,6 +124,12 @@ func (im *importer) put(m *changes.Member) (fd int, err error) {
 		return -1, changes.ErrTwice
 	case op.options.View.Check(m.Path).Shared:
 		return -1, changes.ErrShared
+	case op.options.View.Places().IsReadOnly(m.Path):
+		return -1, changes.ErrReadOnly
+	case n != nil && n.Builtin && n.IsDir() && m.New.IsDir() && op.options.View.Places().Pins(m.Path):
+		return -1, nil // this one starts with the way to its mounts
+	case op.options.View.Places().Pins(m.Path) && (!m.New.IsDir() || m.Opaque):
+		return -1, changes.ErrBuiltin
 	case n != nil && n.Builtin && n.IsDir() && m.New.IsDir() && !view.OwnedBySandbox(m.Path) &&
 		slices.ContainsFunc(op.options.View.StandIns(), func(dir view.StandIn) bool { return host.Within(dir.Path, m.Path) }):
 		return -1, nil // the archive's sandbox made or changed a directory that this one starts with

@@ -104,7 +104,9 @@ func (s *Script) Finish(p *Plan, how Mounting) {
 	s.add(unix.SYS_MOUNT, 0, ".", 0, unix.MS_REMOUNT|harmless, fmt.Sprintf("size=%d,nr_inodes=%d", how.Bytes, how.Inodes))
 	for _, m := range p.Mounts {
 		s.purpose = fmt.Sprintf("mount %q", m.Path)
-		s.mount(p, m, how)
+		if s.mount(p, m, how); m.ReadOnly {
+			s.restrict(Root+m.Path, unix.MOUNT_ATTR_RDONLY)
+		}
 	}
 	for i, name := range p.FIFOs {
 		s.purpose = fmt.Sprintf("cover the FIFO %q", name)
@@ -170,13 +172,17 @@ func (s *Script) mount(p *Plan, m *Node, how Mounting) {
 // there after the plan was made. use gets a path to the descriptor.
 func (s *Script) withHost(m *Node, how Mounting, use func(source string)) {
 	open := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	s.add(unix.SYS_OPENAT2, unix.AT_FDCWD, m.Path, bytesOf(&open), unix.SizeofOpenHow)
+	s.add(unix.SYS_OPENAT2, unix.AT_FDCWD, m.Host, bytesOf(&open), unix.SizeofOpenHow)
 	use("/proc/self/fd/" + strconv.Itoa(how.FreeFD))
 	s.add(unix.SYS_CLOSE, how.FreeFD)
 }
 
 func (s *Script) bind(source, target string, flags int, attributes uint64) {
 	s.add(unix.SYS_MOUNT, source, target, 0, unix.MS_BIND|flags, 0)
+	s.restrict(target, attributes)
+}
+
+func (s *Script) restrict(target string, attributes uint64) {
 	s.add(unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, target, unix.AT_RECURSIVE, bytesOf(&unix.MountAttr{Attr_set: attributes}), unix.MOUNT_ATTR_SIZE_VER0)
 }
 
