@@ -74,7 +74,7 @@ func (v *vfsActor) receive(message any) {
 			for _, p := range v.mappings.Of(m.command) {
 				v.checkMappings(p)
 			}
-		} else if v.sandbox.env.Threads.Count() == 0 {
+		} else if v.calls != nil && v.sandbox.env.Threads.Count() == 0 {
 			v.calls.GuestsGone()
 		}
 	case tableEnded:

@@ -98,7 +98,7 @@ func Filter(layers Layers, watched []string) []byte {
 	for nr, rule := range all {
 		e := index()[nr]
 		named := slices.Contains(watched, e.name)
-		if portable := e.ruleFor(layers); named && isNative(rule) {
+		if portable := e.ruleFor(layers); named && (isNative(rule) || isNative(portable) && rule.Default == notif.Allow) {
 			all[nr] = notif.Rule{Default: notif.Notify}
 		} else if named && e.watchable {
 			refusals := slices.DeleteFunc(slices.Clone(rule.Cases), func(c notif.Case) bool { return c.Then == notif.Allow })

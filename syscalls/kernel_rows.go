@@ -77,7 +77,7 @@ func kernelShareRows(l Layers) []row {
 			plain(flagsArg+1),
 		)
 	}
-	return []row{
+	return append(kernelXattrRows(),
 		opens("openat", 2),
 		opens("open", 1).respelt(func(a Args) Args { return Args{cwd, a[0], a[1], a[2]} }),
 		virtual("creat", mountOpen).except(plain(1)).
@@ -89,7 +89,7 @@ func kernelShareRows(l Layers) []row {
 		virtual("fchmodat", mountChmod).except(plain(2)).respelt(func(a Args) Args { return Args{a[0], a[1], a[2]} }),
 		virtual("chmod", mountChmod).except(plain(1)).respelt(func(a Args) Args { return Args{cwd, a[0], a[1]} }),
 		virtual("fchmod", mountFchmod).except(plain(1)),
-	}
+	)
 }
 
 // noteMapping sees a shared mapping that can only read, since overlayfs will leave it behind at a copy-up.

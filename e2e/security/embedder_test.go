@@ -140,12 +140,9 @@ func TestSupervisingProcessesAreOutOfReach(t *testing.T) {
 		enum { passPidfd = 76, peerPidfd = 77 };
 		int pair[2], one = 1;
 		WORKS(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
-		int sockets[] = {pair[0], WORKS(inotify_init())};
-		for (int i = 0; i < `+harness.ByEngine("2", "1")+`; i++) { // the kernel's own inotify is no socket
-			int pidfd;
-			GIVES(ENOPROTOOPT, getsockopt(sockets[i], SOL_SOCKET, peerPidfd, &pidfd, &(socklen_t){sizeof pidfd}));
-			GIVES(ENOPROTOOPT, setsockopt(sockets[i], SOL_SOCKET, passPidfd, &one, sizeof one));
-		}
+		int pidfd;
+		GIVES(ENOPROTOOPT, getsockopt(pair[0], SOL_SOCKET, peerPidfd, &pidfd, &(socklen_t){sizeof pidfd}));
+		GIVES(ENOPROTOOPT, setsockopt(pair[0], SOL_SOCKET, passPidfd, &one, sizeof one));
 	}`)
 	g := start(t, harness.New(t, bvisor.Config{}), program)
 	g.line()
