@@ -22,6 +22,22 @@ BINARY = "bvisor/bin/bvisor"
 # An sdist lists its files here, since git cannot.
 MANIFEST = "SOURCES.txt"
 GO_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}
+# Each is the oldest release that has been tested.
+EXTRAS = {
+    "inspect": "inspect-ai>=0.3.299",
+    "openai-agents": "openai-agents>=0.30.0",
+    "deepagents": "deepagents>=0.7.32",
+    "ray": "ray>=2.61.0",
+}
+REQUIREMENTS = "".join(
+    f'Provides-Extra: {extra}\nRequires-Dist: {package}; extra == "{extra}"\n' for extra, package in EXTRAS.items()
+)
+ENTRY_POINTS = b"""[console_scripts]
+bvisor = bvisor.__main__:main
+
+[inspect_ai]
+bvisor = bvisor.inspect_ai
+"""
 METADATA = f"""Metadata-Version: 2.2
 Name: bvisor
 Version: {VERSION}
@@ -30,7 +46,7 @@ License: Apache-2.0
 Requires-Python: >=3.10
 Classifier: Operating System :: POSIX :: Linux
 Classifier: Typing :: Typed
-""".encode()
+{REQUIREMENTS}""".encode()
 
 
 def compile_binary(machine: str, to: Path) -> None:
@@ -60,7 +76,7 @@ def write_wheel(contents: dict[str, bytes], platforms: list[str], directory: Pat
         f"{info}/LICENSE": (ROOT / "LICENSE").read_bytes(),
         f"{info}/METADATA": METADATA,
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: bvisor_build\nRoot-Is-Purelib: false\n{tags}".encode(),
-        f"{info}/entry_points.txt": b"[console_scripts]\nbvisor = bvisor.__main__:main\n",
+        f"{info}/entry_points.txt": ENTRY_POINTS,
     }
     record = ""
     for name, data in files.items():
@@ -84,12 +100,17 @@ def this_machine() -> str:
     return machine
 
 
+def wrap_binary(binary: Path | str, wheel_directory: str) -> str:
+    """Build a wheel around a binary for this machine."""
+    return write_wheel(package_files(Path(binary)), [f"linux_{this_machine()}"], Path(wheel_directory))
+
+
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
     machine = this_machine()
     with tempfile.TemporaryDirectory() as scratch:
         binary = Path(scratch, "bvisor")
         compile_binary(machine, binary)
-        return write_wheel(package_files(binary), [f"linux_{machine}"], Path(wheel_directory))
+        return wrap_binary(binary, wheel_directory)
 
 
 def build_editable(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:

@@ -2,7 +2,7 @@ PYTHON ?= python3
 # For example: make test-python PYTESTFLAGS='-k fork'. They go to unittest.
 PYTESTFLAGS ?=
 
-.PHONY: test-python lint-python bench-python dist-wheels test-dist-python
+.PHONY: test-python lint-python bench-python dist-wheels test-dist-python bin/as test-adapters test-fleet test-extras-short bench-fleet
 
 test-sdks: test-python
 lint: lint-python
@@ -10,13 +10,36 @@ bench: bench-python
 test-dist: test-dist-python
 
 ifeq ($(shell python3 -c 'import sys; print(sys.version_info >= (3, 10))' 2>/dev/null),True)
-test-python: build
-	$(GO) build -o bin/as ./e2e/harness/cmd/as
+test-python: build bin/as
 	sdk/python/tests/run $(PYTESTFLAGS)
 else
 test-python:
 	$(call skip,Python SDK: not tested without Python 3.10 or later)
 endif
+
+bin/as:
+	$(GO) build -o $@ ./e2e/harness/cmd/as
+
+# These install the frameworks, or Ray, and take root or user namespaces. EXTRASFLAGS go to pytest.
+EXTRAS := PYTHON=$(PYTHON) sdk/python/extras/run
+ADAPTER_TESTS := -m pytest -p asyncio -o asyncio_mode=auto -o asyncio_default_fixture_loop_scope=function --ignore test_fleet.py
+
+test-adapters: build bin/as
+	@status=0; for setting in $$(echo $${BVISOR_TEST_SETTINGS:-root,user,container} | tr , ' '); do \
+		echo "Adapters, setting $$setting"; \
+		$(EXTRAS) adapters $$setting $(ADAPTER_TESTS) $(EXTRASFLAGS) || status=1; \
+	done; exit $$status
+
+test-fleet: build bin/as
+	$(EXTRAS) fleet own -m pytest test_fleet.py $(EXTRASFLAGS)
+
+# For CI: one setting, fewer episodes, and without the cases that mostly wait. The two run side by side.
+test-extras-short: build bin/as
+	@$(MAKE) --no-print-directory -k -j2 -O -o build -o bin/as test-adapters test-fleet BVISOR_TEST_SETTINGS=own EPISODES=60 \
+		EXTRASFLAGS='-k "not (timeout_kills or large or entry_point or native_too or glob or grep or test_fleet) or outlast or remote"'
+
+bench-fleet: build bin/as
+	$(EXTRAS) fleet own bench_fleet.py
 
 lint-python:
 	ruff check --no-cache .

@@ -41,6 +41,8 @@ def binary() -> str:
 
 
 class Connection:
+    """A subclass can reach a server in another way, by replacing _open, _write, _frames and _hang_up."""
+
     def __init__(self) -> None:
         self.ids = itertools.count(1)
         self.lost: str | None = None
@@ -50,6 +52,17 @@ class Connection:
         self.on_end: dict[int, Callable[[], object]] = {}
         self._requests: dict[int, Request] = {}
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._open()
+        self._writer = threading.Thread(target=self._write, name="bvisor-writer", daemon=True)
+        self._reader = threading.Thread(target=self._read, name="bvisor-reader", daemon=True)
+        try:
+            self._writer.start()
+            self._reader.start()
+        except BaseException:
+            self._outbox.put(None)
+            raise
+
+    def _open(self) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
             try:
@@ -63,14 +76,6 @@ class Connection:
                 raise ServerError(
                     f"cannot start the server: {error}. Install bvisor with pip, or set BVISOR_BINARY"
                 ) from error
-        self._writer = threading.Thread(target=self._write, name="bvisor-writer", daemon=True)
-        self._reader = threading.Thread(target=self._read, name="bvisor-reader", daemon=True)
-        try:
-            self._writer.start()
-            self._reader.start()
-        except BaseException:
-            self._outbox.put(None)
-            raise
 
     def send(self, header: dict[str, Any], payload: bytes | memoryview = b"") -> None:
         encoded = _to_json(header).encode()
@@ -128,6 +133,9 @@ class Connection:
         for request in self._lose(why):
             request.notify()
         self._outbox.put(None)
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._writer.join()
@@ -184,6 +192,13 @@ def connect() -> Connection:
         if _current is None or _current.lost is not None:
             _current = Connection()
         return _current
+
+
+def use(connection: Connection) -> None:
+    """Make a connection the one that new sandboxes use."""
+    global _current
+    with _lock:
+        _current = connection
 
 
 def _after_fork() -> None:

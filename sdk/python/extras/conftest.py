@@ -1,0 +1,3 @@
+from isolation import require_isolation
+
+require_isolation()
