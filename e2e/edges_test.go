@@ -45,7 +45,7 @@ data = os.read(fd, 4096)
 (_, left, cookie, _), (_, came, same, _) = (struct.unpack_from("4I", data, at) for at in (96, 128))
 print(len(data), hex(left), hex(came), cookie == same != 0, attempt(os.read, fd, 4096))
 print(attempt(os.splice, libc.inotify_init(), os.pipe()[1], 64))`)},
-		{"inotify instances are told apart", tools, "mkdir a", "mkdir b\n" + python(withInotify + `
+		{"inotify instances are told apart", tools, "mkdir a", "mkdir b\n" + python(withInotify+`
 first, second, third = (os.dup(libc.inotify_init1(os.O_NONBLOCK)) for _ in "123")
 for fd, name in (second, b"a"), (first, b"b"), (second, b"b"), (third, b"a"):
     os.dup2(fd, 70)
