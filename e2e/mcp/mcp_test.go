@@ -72,6 +72,12 @@ func TestTools(t *testing.T) {
 	}
 }
 
+func TestACommandCanHaveAUser(t *testing.T) {
+	harness.PortableOnly(t, "only root can be another user")
+	_, call := connect(t, "/")
+	harness.SameLines(t, "exit code: 0\nstdout:\n4321\n", call("run", arguments{"command": "id -u", "user": "4321"}))
+}
+
 func TestOutputIsCut(t *testing.T) {
 	_, call := connect(t, harness.Dir(t))
 	got := call("run", arguments{"command": "seq 1000000; { printf x; yes é | head -20000 | tr -d '\\n'; } >wide"})

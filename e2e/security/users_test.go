@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -68,6 +69,18 @@ func TestRootOverAnOrdinaryCallerReadsNothingMore(t *testing.T) {
 	cmd.Dir = harness.Fixture(t, closedDecoys)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: setting.UserID, Gid: setting.UserID}}
 	if out, err := cmd.CombinedOutput(); err != nil || bytes.Contains(out, []byte(secret)) {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+// Only a caller who could look inside on Linux is shown a closed directory as empty. Anyone else must get the error.
+func TestADirectoryThatAnACLClosesIsNotShownEmpty(t *testing.T) {
+	needRoot(t)
+	harness.Require(t, "setfacl")
+	cmd := harness.Command(t, "bash", "-euc", "export LC_ALL=C"+assertions+"refused EACCES ls dir; refused EACCES cat dir/file; refused EACCES cat empty")
+	cmd.Dir = harness.Fixture(t, fmt.Sprintf("chmod 755 .; mkdir dir; touch dir/file empty; setfacl -m u:%d:- dir empty", setting.UserID))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: setting.UserID, Gid: setting.UserID}}
+	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)
 	}
 }

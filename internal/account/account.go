@@ -103,15 +103,22 @@ func parseID(text string) (uint32, bool) {
 	return uint32(id), err == nil && id != math.MaxUint32 // that is -1, which system calls take for "unchanged"
 }
 
+// capabilities returns the first 32 of this process's effective set.
+func capabilities() uint32 {
+	var sets [2]unix.CapUserData
+	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) // if it may not ask, it is taken to have none
+	return sets[0].Effective
+}
+
+// OverridesModes reports whether no file's mode keeps this process out.
+func OverridesModes() bool { return capabilities()&(1<<unix.CAP_DAC_OVERRIDE) != 0 }
+
 // MaySwitch checks that this process can give guests another user's real ids, and then serve them.
 func MaySwitch() error {
 	if os.Geteuid() != 0 {
 		return errors.New("this process is not root")
 	}
-	var sets [2]unix.CapUserData
-	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]); err != nil {
-		return fmt.Errorf("read this process's capabilities: %w", err)
-	}
+	has := capabilities()
 	for _, needed := range []struct {
 		bit  int
 		name string
@@ -119,7 +126,7 @@ func MaySwitch() error {
 		{unix.CAP_SETUID, "SETUID"}, {unix.CAP_SETGID, "SETGID"}, {unix.CAP_CHOWN, "CHOWN"}, {unix.CAP_FOWNER, "FOWNER"},
 		{unix.CAP_DAC_OVERRIDE, "DAC_OVERRIDE"}, {unix.CAP_KILL, "KILL"}, {unix.CAP_SYS_PTRACE, "SYS_PTRACE"},
 	} {
-		if sets[0].Effective&(1<<needed.bit) == 0 {
+		if has&(1<<needed.bit) == 0 {
 			return fmt.Errorf("this process lacks CAP_%s", needed.name)
 		}
 	}

@@ -19,9 +19,6 @@ func isAccountFile(name string) bool {
 	return name == account.ShadowFile || name == account.SudoersFile
 }
 
-// UseRealIDs has the rest of the operation judged as access(2) is.
-func (op *Op) UseRealIDs() { op.cred = op.cred.ForAccess() }
-
 // openAccountFile is Open for a setuid program that wants to read one of those.
 func (op *Op) openAccountFile(p Path, flags int) (Opened, error) {
 	op.refusals = nil // nothing will have been refused

@@ -3,6 +3,7 @@ package portable
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/threads/cred"
 	"github.com/bvisor/bvisor/vfs/host"
 )
@@ -10,15 +11,33 @@ import (
 // A thread's credentials say what it may do in the sandbox, and Op.rights what the sandbox may do on the host. This file has
 // the cases in which the first allow more, as for a guest that has become root.
 
+// UseRealIDs has the rest of the operation judged as access(2) is.
+func (op *Op) UseRealIDs() { op.cred = op.cred.ForAccess() }
+
+// outranksHost reports whether the host can have refused something that the caller, on Linux, would have been given. It has
+// not if the caller has just the supervisor's rights, or if those are root's, and so the filesystem itself has refused.
+func (op *Op) outranksHost(n *Node) bool {
+	switch {
+	case op.rights.Limited():
+		return true
+	case op.fs.real.UID == 0:
+		return !account.OverridesModes()
+	}
+	return !op.cred.LikeSupervisor() || n.isChanged()
+}
+
 // showsEmpty reports whether a host directory that is closed to the sandbox is open to the caller. It then holds only what
 // guests have put there, so that apt can work in its own directories.
 func (op *Op) showsEmpty(dir Node, want uint32) bool {
+	if !op.outranksHost(&dir) {
+		return false
+	}
 	st, errno := op.realStat(&dir)
 	if errno == 0 && st.Uid == op.fs.real.UID && !op.rights.Limited() {
 		return false // the host has only to change the mode, and what is in there is the caller's work
 	}
 	a, errno := op.attributes(&dir)
-	return errno == 0 && op.cred.May(a, want)
+	return errno == 0 && op.may(&dir, a, want)
 }
 
 // mayList checks the sandbox's right to read a host directory.
@@ -41,7 +60,7 @@ func (op *Op) mayRead(o host.Object) bool {
 // lock files are such.
 func (op *Op) isEmptyOnHost(n *Node) bool {
 	o, errno := op.real(n)
-	return errno == 0 && o.Stat.Size == 0 && o.Stat.Blocks == 0
+	return errno == 0 && o.Stat.Size == 0 && o.Stat.Blocks == 0 && op.outranksHost(n)
 }
 
 // hostAllows asks a question about the rights over the host's object behind n, if there is one.

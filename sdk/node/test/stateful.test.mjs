@@ -53,3 +53,10 @@ test("a command's recent output can be read at any time", async (t) => {
   await assert.rejects(sb.spawn("true", { keepRecent: "1G" }).recentOutput(), /the most is 64 MiB/);
   await assert.rejects(sb.spawn("true").recentOutput(), TypeError);
 });
+
+test("a command and a session can each have a user", async (t) => {
+  const sb = open(t);
+  assert.equal((await sb.runCmd("id -u", { user: "root" })).stdout, "0\n");
+  assert.equal((await sb.session({ user: 4321, dir: "/" }).run("id -u")).stdout, "4321\n");
+  await assert.rejects(sb.runCmd("true", { user: "no-such-user" }), /no such user/);
+});

@@ -26,6 +26,14 @@ class Sessions(Case):
         self.assertRaises(bvisor.DirectoryNotFoundError, self.sb.session, dir="missing")
         self.assertRaises(bvisor.ProgramNotFoundError, self.sb.interpreter, python="missing")
 
+    def test_each_can_have_a_user(self):
+        self.assertEqual(self.sb.bash("id -u", user="root").stdout, b"0\n")
+        self.assertEqual(self.sb.run(["id", "-g"], user="4321:8765", dir="/").stdout, b"8765\n")
+        with self.sb.session(user=4321, dir="/") as sh:
+            self.assertEqual(sh.run("id -u").stdout, b"4321\n")
+        self.assertRaisesRegex(bvisor.SandboxError, "no such user", self.sb.bash, "true", user="no-such-user")
+        self.assertRaises(TypeError, self.sb.bash, "true", user=True)
+
     def test_run_code(self):
         png = b"\x89PNG\r\n\x1a\n\xff"
         self.assertIsNone(self.sb.run_code(f"class P:\n _repr_png_ = lambda _: {png}\n __repr__ = lambda _: 'p'").text)
