@@ -2,6 +2,7 @@
 package users
 
 import (
+	"bytes"
 	_ "embed"
 	"errors"
 	"os"
@@ -104,6 +105,13 @@ func TestProgramsThatChangeUser(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect(t, string(out), "newcomer /home/newcomer newcomer newcomer\r\n")
+
+	var archive bytes.Buffer
+	if err := sb.Export(harness.Context(t), &archive); err != nil {
+		t.Fatal(err)
+	}
+	later := harness.New(t, bvisor.Config{Dir: "/", User: "root", Import: &archive})
+	expect(t, harness.Bash(t, later, `su - newcomer -c 'stat -c %U file'`), "newcomer\n")
 }
 
 func TestSudoForAnOrdinaryUser(t *testing.T) {

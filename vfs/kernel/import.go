@@ -67,6 +67,7 @@ func (im *importer) Reserve(bytes int64) error {
 }
 
 func (im *importer) Finish() error {
+	im.renewShadow()
 	for name, mode := range im.privileged {
 		_ = im.op.Chmod(vfs.Path{Name: name}, mode) // a later member may have replaced its directory
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bvisor/bvisor/internal/account"
 	"github.com/bvisor/bvisor/internal/hostfile"
+	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/kernel/plan"
 )
 
@@ -43,7 +44,7 @@ func (e *Engine) planUsers() error {
 	for _, m := range e.plan.Mounts {
 		var info unix.Statfs_t
 		if e.fixedIDs == "" && (m.Mount == plan.Shared || m.Mount == plan.ReadOnly) &&
-			unix.Statfs(m.Path, &info) == nil && checksUsersItself[uint32(info.Type)] {
+			unix.Statfs(e.options.View.Places().Host(m.Path), &info) == nil && checksUsersItself[uint32(info.Type)] {
 			e.fixedIDs = fmt.Sprintf("the filesystem of %q may give other users rights that root lacks", m.Path)
 		}
 	}
@@ -53,18 +54,49 @@ func (e *Engine) planUsers() error {
 	return nil
 }
 
-// provided returns the sandbox's own files. su and sudo give up without the shadow file, so where they can work it has a stand-in.
+// standsInForShadow reports whether the sandbox has a shadow file of its own. su gives up without one, and the host's is hidden.
+func (e *Engine) standsInForShadow() bool {
+	return e.whyNotRoot() == "" && !e.options.View.Check(account.ShadowFile).Visible && e.options.View.Check(account.UsersFile).Visible
+}
+
+func shadowFor(users *hostfile.File) []byte {
+	defer users.Close()
+	content, _ := io.ReadAll(io.LimitReader(users, account.MaxDatabase)) // whoever is left out cannot use su
+	return account.Shadow(content)
+}
+
+// provided returns the sandbox's own files.
 func (e *Engine) provided() map[string][]byte {
-	if e.fixedIDs != "" || e.options.View.Check(account.ShadowFile).Visible || !e.options.View.Check(account.UsersFile).Visible {
+	if !e.standsInForShadow() {
 		return e.options.Provided
 	}
-	file, errno := hostfile.Open(account.UsersFile)
+	finder := e.options.View.Finder(e.host)
+	defer finder.Close()
+	var users *hostfile.File
+	o, errno := finder.FindAgain(account.UsersFile, unix.S_IFREG)
+	if errno == 0 {
+		users, errno = e.host.OpenFile(o, unix.O_RDONLY, nil)
+	}
 	if errno != 0 {
 		return e.options.Provided
 	}
-	defer file.Close()
-	users, _ := io.ReadAll(io.LimitReader(file, account.MaxDatabase)) // whoever is left out cannot use su
-	files := map[string][]byte{account.ShadowFile: account.Shadow(users)}
+	files := map[string][]byte{account.ShadowFile: shadowFor(users)}
 	maps.Copy(files, e.options.Provided)
 	return files
+}
+
+// renewShadow gives the stand-in the users that an archive has brought. It is in no archive itself.
+func (im *importer) renewShadow() {
+	if im.placed[account.UsersFile]&unix.S_IFMT != unix.S_IFREG || !im.op.standsInForShadow() {
+		return
+	}
+	users, _, errno := im.op.open(nil, vfs.Path{Name: account.UsersFile}, unix.O_RDONLY|unix.O_NOFOLLOW, 0)
+	if errno != 0 {
+		return
+	}
+	content := shadowFor(users)
+	if shadow, _, errno := im.op.open(nil, vfs.Path{Name: account.ShadowFile}, unix.O_WRONLY|unix.O_TRUNC|unix.O_NOFOLLOW, 0); errno == 0 {
+		_, _ = shadow.Write(content) // on a full disk, su fails
+		_ = shadow.Close()
+	}
 }
