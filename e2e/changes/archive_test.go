@@ -68,8 +68,11 @@ func TestVersion1ChangesToHostFiles(t *testing.T) {
 		h.Uid, h.Gid = os.Getuid(), os.Getgid()
 		members = append(members, member{*h, string(data)})
 	}
+	const want = "+.wh.real -deleted -dir -dir/f ~edited +fifo +hard\xff +moved +moved/f ~opaque -opaque/f ~symlink"
 	sb := imported(t, dir, craft(t, members...))
-	equal(t, "changes", listed(t, sb, dir), "+.wh.real -deleted -dir -dir/f ~edited +fifo +hard\xff +moved +moved/f ~opaque -opaque/f ~symlink")
+	equal(t, "changes", listed(t, sb, dir), want)
+	mounted := bvisor.Config{Dir: dir, Mounts: []bvisor.Mount{{Source: dir, Target: "/workspace"}}, Import: bytes.NewReader(craft(t, members...))}
+	equal(t, "changes in a mount", listed(t, harness.New(t, mounted), "/workspace"), want)
 	harness.Native(t, dir, `touch opaque/late touched/late`)
 	equal(t, "what shows of the host", harness.Bash(t, sb, `ls opaque touched`), "opaque:\n\ntouched:\nlate\n")
 	equal(t, "conflicts", conflicts(t, sb, dir), "opaque/late")

@@ -130,7 +130,10 @@ func TestMountsOverTheSandboxsOwnPaths(t *testing.T) {
 	dir := hostDir(t, "mkdir p q; echo p >p/file; ln -s /usr/share link")
 	sb := harness.New(t, bvisor.Config{Dir: "/", Mounts: mounted(t, dir, "p:/tmp", "q:"+dir+"/link/q").Mounts})
 	harness.SameLines(t, "p\n", harness.Bash(t, sb, "cat /tmp/file; : >/tmp/new; : >/usr/share/q/new"))
-	apply(t, sb, "/tmp", "/usr/share/q")
+	if outside := apply(t, sb, "/usr/share/q").Outside; outside != 1 {
+		t.Errorf("%d changes are outside, want the one in /tmp", outside)
+	}
+	apply(t, sb, "/tmp")
 	harness.Native(t, dir, "test -e p/new -a -e q/new")
 }
 

@@ -180,7 +180,7 @@ func (s *Survey) countOutside(ctx context.Context, roots []string) (count int, e
 	within, leftOut := newPathSet(roots), slices.Clone(roots)
 	c := &comparison{Survey: s, ctx: ctx, roots: newPathSet([]string{"/"})}
 	c.skip = func(name string) bool {
-		scratch := isScratch(name) && !within.leadsTo(name)
+		scratch := isScratch(name) && !within.leadsTo(name) && !s.places().Pins(name)
 		if scratch {
 			leftOut = append(leftOut, name)
 		}

@@ -43,8 +43,8 @@ bench-fleet: build bin/as
 
 lint-python:
 	ruff check --no-cache .
-	ruff format --no-cache --check sdk/python e2e/install
-	mypy --strict --python-version 3.10 --cache-dir bin/mypy sdk/python/src/bvisor sdk/python/bvisor_build.py
+	ruff format --no-cache --check sdk/python e2e/install examples/episode
+	mypy --strict --python-version 3.10 --cache-dir bin/mypy sdk/python/src/bvisor sdk/python/bvisor_build.py examples/episode/episode.py
 
 bench-python: build baseline
 	BVISOR_BINARY=bin/bvisor PYTHONPATH=sdk/python/src $(PYTHON) -B sdk/python/bench/command.py bin/baseline
