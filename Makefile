@@ -42,7 +42,7 @@ endif
 
 # With the long tests that "test" runs in one setting only.
 test-changes:
-	BVISOR_TEST_SETTINGS=root,user,container $(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./e2e/changes
+	BVISOR_TEST_SETTINGS=root,user,container $(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./e2e/changes ./e2e/places ./examples/episode
 
 # Real clients with a secret. rustup's cargo is copied, since a setting's user may be unable to reach this one's home.
 test-clients:

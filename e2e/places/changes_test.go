@@ -25,6 +25,7 @@ func export(t *testing.T, sb *bvisor.Sandbox) *bytes.Buffer {
 }
 
 func TestChangesMapBackToTheSource(t *testing.T) {
+	harness.InOneSetting(t)
 	harness.Require(t, "git")
 	want := harness.Native(t, harness.Dir(t), project+work+"; "+contents)
 	check := func(dir string) { t.Helper(); harness.SameLines(t, want, harness.Native(t, dir+"/p", contents)) }
@@ -59,6 +60,7 @@ func TestChangesMapBackToTheSource(t *testing.T) {
 }
 
 func TestAnArchiveFromTheSourcesOwnPath(t *testing.T) {
+	harness.InOneSetting(t)
 	dir := hostDir(t, project)
 	sb := harness.New(t, bvisor.Config{Dir: dir})
 	want := harness.Bash(t, sb, "cd p; "+work+"; "+contents)
@@ -72,6 +74,7 @@ func TestAnArchiveFromTheSourcesOwnPath(t *testing.T) {
 }
 
 func TestApplyGuardsTheSource(t *testing.T) {
+	harness.InOneSetting(t)
 	harness.Require(t, "git")
 	dir := hostDir(t, "mkdir other; "+project+"git init -q; git config core.hooksPath $PWD/checks")
 	sb := harness.New(t, mounted(t, dir, "p:/workspace", "other:/other"))
@@ -90,6 +93,7 @@ func TestApplyGuardsTheSource(t *testing.T) {
 }
 
 func TestFiltersKnowTheSource(t *testing.T) {
+	harness.InOneSetting(t)
 	harness.Require(t, "git")
 	dir := hostDir(t, project+"git init -q; echo '*.log' >.gitignore; : >tracked.log; git add -f .")
 	cfg := mounted(t, dir, "p:/deep/er")
@@ -103,6 +107,7 @@ func TestFiltersKnowTheSource(t *testing.T) {
 }
 
 func TestForksResetsAndPools(t *testing.T) {
+	harness.InOneSetting(t)
 	ctx, dir := harness.Context(t), hostDir(t, project)
 	sb := harness.New(t, mounted(t, dir, "p:/workspace"))
 	harness.Bash(t, sb, "echo parent >made")

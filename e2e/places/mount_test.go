@@ -31,6 +31,7 @@ func TestASourceHasOneCopy(t *testing.T) {
 }
 
 func TestARootInsideAMountHasOneCopy(t *testing.T) {
+	harness.InOneSetting(t)
 	harness.Require(t, "busybox")
 	dir := harness.Fixture(t, "mkdir -p p/root/bin; cp $(type -P busybox) p/root/bin/sh")
 	cfg := mounted(t, dir, "p:/workspace")
@@ -90,6 +91,7 @@ func TestHidingFollowsTheHostsPath(t *testing.T) {
 }
 
 func TestNoSymlinkAtASourceInASharedMount(t *testing.T) {
+	harness.InOneSetting(t)
 	dir := hostDir(t, "mkdir -p p/inner")
 	cfg := mounted(t, dir, "p:/workspace:rw", "p/inner:/inner:ro")
 	if !harness.KernelRefuses(t, cfg, "symlink") {
@@ -98,6 +100,7 @@ func TestNoSymlinkAtASourceInASharedMount(t *testing.T) {
 }
 
 func TestNestedMounts(t *testing.T) {
+	harness.InOneSetting(t)
 	for _, outer := range []string{"", ":ro", ":rw"} {
 		dir := hostDir(t, "mkdir -p p/lib lib; echo covered >p/lib/covered; echo old >lib/file")
 		cfg := mounted(t, dir, "lib:/workspace/lib", "p:/workspace"+outer)
@@ -116,6 +119,7 @@ func TestNestedMounts(t *testing.T) {
 }
 
 func TestTheWayToAMountIsAChangeOnceItIsUsed(t *testing.T) {
+	harness.InOneSetting(t)
 	dir := hostDir(t, "mkdir p lib")
 	sb := harness.New(t, mounted(t, dir, "p:/workspace", "lib:/workspace/a/b/lib"))
 	harness.Bash(t, sb, "echo 1 >a/b/lib/one")
@@ -127,6 +131,7 @@ func TestTheWayToAMountIsAChangeOnceItIsUsed(t *testing.T) {
 }
 
 func TestMountsOverTheSandboxsOwnPaths(t *testing.T) {
+	harness.InOneSetting(t)
 	dir := hostDir(t, "mkdir p q; echo p >p/file; ln -s /usr/share link")
 	sb := harness.New(t, bvisor.Config{Dir: "/", Mounts: mounted(t, dir, "p:/tmp", "q:"+dir+"/link/q").Mounts})
 	harness.SameLines(t, "p\n", harness.Bash(t, sb, "cat /tmp/file; : >/tmp/new; : >/usr/share/q/new"))
@@ -138,6 +143,7 @@ func TestMountsOverTheSandboxsOwnPaths(t *testing.T) {
 }
 
 func TestBadMounts(t *testing.T) {
+	harness.InOneSetting(t)
 	dir := harness.Fixture(t, "mkdir p q; : >file")
 	for why, mounts := range map[string][]string{
 		"no such file":             {"missing:/workspace"},

@@ -26,6 +26,7 @@ const glibcTree = `mkdir -p root/usr/bin root/opt; ln -s usr/bin root/bin; progr
 	`
 
 func TestAGlibcRoot(t *testing.T) {
+	harness.InOneSetting(t)
 	dir := hostDir(t, users()+glibcTree+"mkdir p; echo host >p/file")
 	cfg := mounted(t, dir, "p:/workspace")
 	cfg.Root, cfg.Dir = dir+"/root", ""

@@ -30,6 +30,7 @@ test("bad mounts are refused", async (t) => {
 });
 
 test("the episode", (t) => {
+  if (process.geteuid() === 0 && !process.env.BVISOR_TEST_SETTINGS) return t.skip("it is long, so it runs as a user");
   const cwd = scratch(t);
   const example = fileURLToPath(new URL("../episode", import.meta.url));
   const run = (program, ...args) => execFileSync(program, args, { cwd, encoding: "utf8" });

@@ -39,6 +39,7 @@ class Places(Case):
             self.assertRaisesRegex(SandboxError, "SRC:DST", self.sandbox, mounts=[mount])
 
     @unittest.skipUnless(shutil.which("git"), "git is not installed")
+    @unittest.skipIf(os.geteuid() == 0 and not os.getenv("BVISOR_TEST_SETTINGS"), "it is long, so it runs as a user")
     def test_the_episode(self):
         def run(*argv):
             return subprocess.check_output(argv, cwd=self.dir, text=True)
