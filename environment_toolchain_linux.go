@@ -37,13 +37,21 @@ func (c *Config) toolchainEntries() (safe []string, withheld []actors.Warning) {
 // dropUnusable removes those of the entries that lead only to places which guests cannot use. With
 // such a variable a tool fails, where without it the tool would use its default.
 func (s *Sandbox) dropUnusable(entries []string, otherUser bool) {
+	if len(entries) > 0 {
+		_ = s.tree.Files(func(files vfs.Files) error { // if the sandbox has ended, its first use says so
+			s.dropUnusableIn(files, entries, otherUser)
+			return nil
+		})
+	}
+}
+
+func (s *Sandbox) dropUnusableIn(files vfs.Files, entries []string, otherUser bool) {
 	usable := func(path string) bool {
 		if otherUser && s.home != "/" && host.Within(path, s.home) && !host.Within(path, s.dir) {
 			return false // they have a home of their own, and could not write to the caller's caches
 		}
-		err := s.inspect("access", path, true, func(files vfs.Files, n vfs.Node) unix.Errno { return files.Access(n, unix.R_OK) })
-		if err != nil {
-			_, err = os.Stat(path)
+		if n, errno := files.Lookup(vfs.Path{Name: path, Follow: true}); errno != 0 || files.Access(n, unix.R_OK) != 0 {
+			_, err := os.Stat(path)
 			return err != nil // it is missing on the host too, and a tool may make it
 		}
 		return true

@@ -32,12 +32,6 @@ import (
 	"github.com/bvisor/bvisor/vfs/view"
 )
 
-// ErrUnfit is wrapped by the errors that say why the host, or a sandbox's settings, do not suit this engine.
-var ErrUnfit = plan.ErrUnfit
-
-// UnfitError is such an error.
-type UnfitError = plan.UnfitError
-
 const (
 	// maxInodes bounds a sandbox's files, each of which takes about a kibibyte of the kernel's memory.
 	maxInodes = 1 << 20

@@ -36,7 +36,7 @@ func (p *Planner) addOwn() {
 	}
 	for _, dir := range p.View.StandIns() {
 		if n := add(dir.Path, unix.S_IFDIR|0o755); dir.Home {
-			n.Attributes = cred.Attributes{Mode: unix.S_IFDIR | 0o755, UID: p.User.UID, GID: p.User.GID}
+			n.Attributes = p.homeAttributes()
 		} else if dir.Like != nil {
 			if n.Attributes = *dir.Like; !p.Privileged {
 				p.giveToCaller(n)
@@ -65,4 +65,8 @@ func (p *Planner) leadsToOwn(name string) bool {
 		}
 	}
 	return false
+}
+
+func (p *Planner) homeAttributes() cred.Attributes {
+	return cred.Attributes{Mode: unix.S_IFDIR | 0o755, UID: p.User.UID, GID: p.User.GID}
 }

@@ -91,31 +91,6 @@ func NewPlanner(options Options) (*Planner, error) {
 	return p, nil
 }
 
-// CheckSecrets fails if a hidden file has a hard link that is not known to be hidden too.
-func (p *Planner) CheckSecrets() error {
-	type linked struct {
-		path string
-		left uint32
-	}
-	files := map[host.ID]linked{}
-	for _, name := range p.secrets {
-		if st, errno := host.Lstat(name); errno == 0 && st.Nlink > 1 && host.KindOf(st) == unix.S_IFREG {
-			file, seen := files[host.IDOf(st)]
-			if !seen {
-				file = linked{name, st.Nlink}
-			}
-			file.left--
-			files[host.IDOf(st)] = file
-		}
-	}
-	for _, file := range files {
-		if file.left > 0 {
-			return Unfit("the hidden file %q has another hard link, which it cannot hide", file.path)
-		}
-	}
-	return nil
-}
-
 // want makes sure that a path is considered.
 func (p *Planner) want(name string) {
 	for name != "/" && path.IsAbs(name) {
@@ -376,65 +351,6 @@ func (p *Planner) addChildren(n *Node, names []string, inside above) {
 // cannotLayOver has the filesystems that overlayfs refuses, because they ignore case. They hold no FIFO or socket.
 var cannotLayOver = map[string]bool{"vfat": true, "msdos": true, "exfat": true}
 
-func (p *Planner) share(n *Node, dir above) *Node {
-	if inner := p.mountBelow(n.Path); inner != "" {
-		return p.fail("it cannot mount %q inside the shared path %q, where guests could move the mount point", inner, n.Path)
-	}
-	if hidden := p.View.HiddenBelow(n.Path); hidden != "" {
-		return p.fail("it cannot keep %q hidden inside the shared path %q", hidden, n.Path)
-	}
-	if named := p.View.NamedBelow(n.Path); named != "" {
-		return p.fail("guests could put a symlink at %q, inside the shared path %q, which the next sandbox would follow", named, n.Path)
-	}
-	for _, parent := range p.StoreParents {
-		if host.Within(parent, n.Path) {
-			return p.fail("it cannot keep the stores in %q hidden inside the shared path %q", parent, n.Path)
-		}
-	}
-	for point := range p.hostMounts {
-		if !host.Within(point, n.Path) {
-			continue
-		}
-		o, errno := p.tree.Open(point)
-		if errno == unix.ENOENT {
-			return p.fail("it cannot keep the mount %q hidden inside the shared path %q", point, n.Path)
-		} else if errno == 0 {
-			sys.Close(o.FD)
-		}
-	}
-	delete(p.plan.consulted, p.onHost(n.Path))
-	if p.first == nil {
-		p.findFIFOs(n.Path)
-	}
-	return p.mount(n, Shared, dir)
-}
-
-// findFIFOs searches a shared directory, nearest first.
-func (p *Planner) findFIFOs(top string) {
-	finder, budget := p.View.Finder(p.tree), maxFIFOScan
-	defer finder.Close()
-	for queue := []string{top}; len(queue) > 0 && budget > 0; queue = queue[1:] {
-		_ = finder.EachEntry(queue[0], func(entry host.Dirent) bool { // guests cannot search what cannot be read
-			name := host.Join(queue[0], entry.Name)
-			if entry.Kind == 0 {
-				if st, errno := p.View.Places().Lstat(name); errno == 0 {
-					entry.Kind = host.KindOf(st)
-				}
-			}
-			switch {
-			case entry.Kind == unix.S_IFDIR && entry.Name != "..":
-				queue = append(queue, name)
-			case entry.Kind == unix.S_IFIFO && len(p.plan.FIFOs) < MaxOverlays:
-				p.plan.FIFOs = append(p.plan.FIFOs, name)
-			case entry.Kind == unix.S_IFIFO:
-				p.fail("the shared paths hold over %d FIFOs", MaxOverlays)
-			}
-			budget--
-			return budget > 0
-		})
-	}
-}
-
 func (p *Planner) readOnly(n *Node, dir above) *Node {
 	if p.View.Places().Pins(n.Path) && (!p.View.Places().IsReadOnly(n.Path) || p.mountBelow(n.Path) != "") {
 		return p.fail("it cannot lay an overlay over %q, for a mount there or below", p.onHost(n.Path))
@@ -460,8 +376,4 @@ func StoreParents(own string) []string {
 		parents = append(parents, host.RealPath(path.Clean(temp)))
 	}
 	return parents
-}
-
-func (p *Planner) homeAttributes() cred.Attributes {
-	return cred.Attributes{Mode: unix.S_IFDIR | 0o755, UID: p.User.UID, GID: p.User.GID}
 }

@@ -104,9 +104,17 @@ func (w maskWriter) fill(name string, overlay, old, n *plan.Node) error {
 	if old != nil {
 		had = old.Children
 	}
+	// Most entries are whiteouts, and finding the directory again would be half the cost of each.
+	dir := -1
+	defer func() { sys.Close(dir) }()
 	for entry, child := range n.Children {
 		var err error
 		switch at, was := name+"/"+entry, had[entry]; {
+		case old == nil && child.Kind() == 0:
+			if dir < 0 {
+				dir, _ = host.OpenAt(w.FD, name, unix.O_PATH, 0) // if this fails, so does the link
+			}
+			err = unix.Linkat(w.FD, plan.Unopenable, dir, entry, 0)
 		case old == nil:
 			err = w.create(at, overlay, child)
 		case was == child || was != nil && was.Mount != plan.None && was.Mount != plan.Frozen:
