@@ -35,13 +35,13 @@ _CANNOT_START_STATUS = 126
 
 
 @contextlib.contextmanager
-def _inspect_errors(user: str | None) -> Iterator[None]:
+def _inspect_errors() -> Iterator[None]:
     try:
         yield
     except SandboxClosedError as error:
         raise SandboxUnavailableError(str(error)) from error
     except SandboxError as error:
-        if user is not None and user in str(error):
+        if str(error).startswith("cannot run as user"):
             raise SandboxUserUnsupportedError(str(error)) from error
         raise
 
@@ -112,7 +112,7 @@ class BVisorEnvironment(SandboxEnvironment):
             self.sandbox, cmd, max_output=limit, input=input or b"", dir=cwd, env=env, user=user, timeout=timeout
         )
         try:
-            with _inspect_errors(user):
+            with _inspect_errors():
                 result = await suspend(command)
         except DirectoryNotFoundError as error:
             return ExecResult(False, _CANNOT_START_STATUS, "", f"{error}\n")
@@ -124,7 +124,7 @@ class BVisorEnvironment(SandboxEnvironment):
         return ExecResult(result.exit_code == 0, result.exit_code, result.stdout_text, result.stderr_text)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        with _inspect_errors(user):
+        with _inspect_errors():
             await suspend(_adapter.write_file(self.sandbox, file, contents, user))
 
     @overload
@@ -135,7 +135,7 @@ class BVisorEnvironment(SandboxEnvironment):
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         try:
-            with _inspect_errors(user):
+            with _inspect_errors():
                 limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
                 contents = await suspend(_adapter.read_file(self.sandbox, file, user, limit))
         except OSError as error:
