@@ -121,6 +121,12 @@ func (s *Streams) Wait(ctx context.Context, killed bool, endSandbox func(cause e
 			err = errGaveUp
 		}
 	}
+	// endOutputs does this too, but perhaps only after the caller has looked.
+	for _, out := range s.outputs {
+		if recent, ok := out.to.(*Recent); ok {
+			recent.end()
+		}
+	}
 	if failed := s.inputErr.Load(); err == nil && failed != nil {
 		return fmt.Errorf("read the command's input: %w", *failed)
 	}
