@@ -182,5 +182,5 @@ func TestLookingWhileGuestsWrite(t *testing.T) {
 		export(t, sb)
 	}
 	must(t, sb.KillAll(harness.Context(t)))
-	equal(t, "processes left", harness.Bash(t, sb, `cd /proc; set -- [0-9]*; echo $(($# < 3))`), "1\n")
+	equal(t, "processes left", harness.Bash(t, sb, `cd /proc; for p in [0-9]*; do case $p in 1|$$|$PPID) ;; *) echo $p;; esac; done`), "")
 }

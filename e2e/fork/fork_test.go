@@ -165,7 +165,7 @@ func TestForkKeepsThePolicyThatItsParentStartedWith(t *testing.T) {
 		return
 	}
 	parent := harness.New(t, cfg)
-	expect(t, parent, "rmdir inner; ln -s "+decoy+" inner 2>&1 | grep -o 'Permission denied'", "Permission denied\n")
+	expect(t, parent, "rmdir inner; { ! ln -s "+decoy+" inner; } 2>&1 | grep -o 'Permission denied'", "Permission denied\n")
 	harness.Native(t, shared, "ln -s "+decoy+" inner")
 	child := fork(t, parent)
 	harness.Bash(t, child, "echo guest >inner/f; echo real >g")

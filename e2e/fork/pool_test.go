@@ -208,7 +208,7 @@ func TestGuestsCannotRedirectTheRulesOfAPool(t *testing.T) {
 		return
 	}
 	pool := newPool(t, cfg, bvisor.PoolOptions{Size: 1})
-	expect(t, get(t, pool), "rm out; ln -s "+decoy+" out 2>&1 | grep -o 'Permission denied'", "Permission denied\n")
+	expect(t, get(t, pool), "rm out; { ! ln -s "+decoy+" out; } 2>&1 | grep -o 'Permission denied'", "Permission denied\n")
 	harness.Native(t, dir, "ln -s "+decoy+" out")
 	for range 2 { // the second was started after that
 		harness.Bash(t, get(t, pool), "echo guest >"+decoy+"/file")
