@@ -56,17 +56,28 @@ func TestManyLiveSandboxes(t *testing.T) { liveSandboxes(t, 30) }
 
 func TestManyLiveSandboxesSoak(t *testing.T) {
 	harness.Soak(t)
-	if each := liveSandboxes(t, 1000); each*1024 > 3e6 {
+	each, kernel := liveSandboxes(t, 1000)
+	t.Logf("the host's kernel has grown by %d KiB for each (load %s)", kernel, loadAverage())
+	if each*1024 > 3e6 {
 		t.Error("that is over 3 MB each")
 	}
 }
 
-// liveSandboxes returns the KiB that an idle sandbox takes.
-func liveSandboxes(t *testing.T, count int) int {
+// kernelMemory returns the KiB that the whole host has in the kernel's objects and stacks, and on tmpfs.
+func kernelMemory() (total int) {
+	for _, field := range []string{"Slab", "KernelStack", "Percpu", "Shmem"} {
+		total += kilobytes("/proc/meminfo", field)
+	}
+	return total
+}
+
+// liveSandboxes returns the KiB that an idle sandbox takes in processes, and in the kernel. The second is right
+// only on a quiet machine.
+func liveSandboxes(t *testing.T, count int) (each, kernel int) {
 	cfg := leavesNothing(t, harness.Dir(t))
-	before := measure()
+	before, kernelBefore := measure(), kernelMemory()
 	all := fleet(t, cfg, count)
-	idle := measure()
+	idle, kernelIdle := measure(), kernelMemory()
 
 	// A launcher shares its init's address space, so the init's figures cover both.
 	var inits, pss, tables int
@@ -90,7 +101,7 @@ func liveSandboxes(t *testing.T, count int) int {
 		res, err := all[n].Bash(harness.Context(t), "cat number")
 		return expect(res, err, fmt.Sprintln(n))
 	})
-	return (pss + tables + own) / count
+	return (pss + tables + own) / count, (kernelIdle - kernelBefore) / count
 }
 
 func TestCyclesAreFlat(t *testing.T) { cycles(t, 80) }
