@@ -12,22 +12,22 @@ VMFLAGS ?=
 # What "bvisor --version" prints.
 VERSION ?= $(shell cat VERSION)
 
-.PHONY: build test test-go test-sdks test-unsupported test-changes test-clients test-security test-vm bench bench-jobs soak conformance lint generate settings clean
+.PHONY: build test test-go test-sdks test-unsupported test-changes test-kernel test-clients test-security test-vm bench bench-jobs soak conformance lint generate settings clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/bvisor ./cmd/bvisor
 
 # The end-to-end tests run the binary that "build" makes.
-test test-changes test-clients test-security test-vm bench soak conformance: export BVISOR_TEST_CLI = $(CURDIR)/bin/bvisor
-test test-changes test-clients test-security test-vm bench soak conformance: build settings
+test test-changes test-kernel test-clients test-security test-vm bench soak conformance: export BVISOR_TEST_CLI = $(CURDIR)/bin/bvisor
+test test-changes test-kernel test-clients test-security test-vm bench soak conformance: build settings
 
 # The SDKs' tests mostly wait, so they run beside Go's.
 test:
 	@$(MAKE) --no-print-directory -k -j2 -O -o build test-go test-sdks test-unsupported
 
-# Some tests run make, and must not find this one's flags.
+# Some tests run make, and must not find this one's flags. Many mostly wait, so more packages run than there are cores.
 test-go:
-	MAKEFLAGS= $(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./...
+	MAKEFLAGS= $(GO) test -p $$(($$(nproc) + 1)) -count=1 -timeout 20m $(TESTFLAGS) ./...
 
 # WebAssembly is a system other than Linux whose programs can run here. Its loader
 # takes only a small environment.
@@ -43,6 +43,11 @@ endif
 # With the long tests that "test" runs in one setting only.
 test-changes:
 	BVISOR_TEST_SETTINGS=root,user,container $(GO) test -count=1 -timeout 20m $(TESTFLAGS) ./e2e/changes ./e2e/places ./examples/episode
+
+# "test" runs only some packages under the kernel engine.
+test-kernel:
+	MAKEFLAGS= BVISOR_TEST_ENGINES=kernel BVISOR_TEST_SETTINGS=$${BVISOR_TEST_SETTINGS:-root,user} \
+		$(GO) test -p $$(($$(nproc) + 1)) -count=1 -timeout 20m $(TESTFLAGS) ./e2e/... ./examples/episode
 
 # Real clients with a secret. rustup's cargo is copied, since a setting's user may be unable to reach this one's home.
 test-clients:
