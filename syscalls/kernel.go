@@ -39,6 +39,9 @@ func descriptorPath(fd int) vfs.Path {
 }
 
 func noteRename(c MountCall) Verdict {
+	if c.int(4)&unix.RENAME_WHITEOUT != 0 { // outside an overlay it would leave a device
+		return Errno(unix.EINVAL)
+	}
 	from, errno := c.path(0, 1, 0)
 	if errno != 0 {
 		return proceeds()

@@ -17,7 +17,7 @@ func kernelRows(l Layers) []row {
 			readlink readlinkat getdents getdents64 getcwd chdir fchdir lseek
 			inotify_init inotify_init1 inotify_add_watch inotify_rm_watch
 			getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
-			mkdir mkdirat mknod mknodat unlink unlinkat rmdir symlink symlinkat truncate
+			mkdir mkdirat unlink unlinkat rmdir symlink symlinkat truncate
 			chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat
 			capget capset pidfd_send_signal`),
 
@@ -33,7 +33,20 @@ func kernelRows(l Layers) []row {
 		virtual("ioctl", mountIoctl, 0).except(slices.Concat(ioctlCases(), []notif.Case{notif.When(notif.Allow, notif.Is(1, unix.TIOCINQ, unix.TIOCGPTPEER))})...).
 			mayContinue("only to set an owner that a layer keeps within the sandbox"),
 	}
-	return slices.Concat(rows, kernelIdentityRows(l), kernelLockRows(l), kernelExecRows(l), kernelShareRows(l))
+	return slices.Concat(rows, kernelIdentityRows(l), kernelLockRows(l), kernelExecRows(l), kernelMknodRows(l), kernelShareRows(l))
+}
+
+// kernelMknodRows see a character device, since the one numbered zero is a whiteout and takes no capability to make. Where a
+// path is shared they also see a setuid bit.
+func kernelMknodRows(l Layers) []row {
+	mknod := func(name string, modeArg int) row {
+		device := notif.When(notif.Notify, notif.Test{Arg: modeArg, Mask: unix.S_IFMT, Values: []uint32{unix.S_IFCHR}})
+		if l.Shares {
+			return virtual(name, mountMknod).except(device, notif.When(notif.Allow, notif.Lacks(modeArg, kernel.PrivilegeBits)))
+		}
+		return virtual(name, mountMknod).otherwise(notif.Allow).except(device)
+	}
+	return []row{mknod("mknodat", 2), mknod("mknod", 1).respelt(func(a Args) Args { return Args{cwd, a[0], a[1]} })}
 }
 
 // kernelLockRows leave locks to the kernel, unless one could be on a file of the host's own.
@@ -83,8 +96,6 @@ func kernelShareRows(l Layers) []row {
 		virtual("creat", mountOpen).except(plain(1)).
 			respelt(func(a Args) Args { return Args{cwd, a[0], unix.O_CREAT | unix.O_WRONLY | unix.O_TRUNC, a[1]} }),
 		blocked(unix.ENOSYS, "openat2"), // the filter cannot see its flags
-		virtual("mknodat", mountMknod).except(plain(2)),
-		virtual("mknod", mountMknod).except(plain(1)).respelt(func(a Args) Args { return Args{cwd, a[0], a[1]} }),
 		virtual("fchmodat2", mountChmod).except(plain(2)),
 		virtual("fchmodat", mountChmod).except(plain(2)).respelt(func(a Args) Args { return Args{a[0], a[1], a[2]} }),
 		virtual("chmod", mountChmod).except(plain(1)).respelt(func(a Args) Args { return Args{cwd, a[0], a[1]} }),

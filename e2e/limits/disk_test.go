@@ -41,7 +41,8 @@ func TestFullStoreStaysUsable(t *testing.T) {
 		t.Errorf("read back %q", got)
 	}
 	for _, script := range []string{harness.ByEngine("echo more >>note", "head -c 4K /dev/zero >>note"), "echo new >new"} {
-		if res := sb.hits("disk", "%s", script); !strings.Contains(string(res.Stderr), "No space left") {
+		// The kernel engine sees no write, so it cannot tell these from the unrelated failure below.
+		if res := sb.run("%s", script); res.ExitCode == 0 || res.Limit != harness.ByEngine("disk", "") || !strings.Contains(string(res.Stderr), "No space left") {
 			t.Errorf("%s: %s", script, describe(res))
 		}
 	}

@@ -136,6 +136,23 @@ func TestForgedOverlayMarksRevealNothing(t *testing.T) {
 	}
 }
 
+// A whiteout is a device that takes no capability to make, wherever no overlay refuses it.
+func TestGuestsMakeNoWhiteout(t *testing.T) {
+	program := compile(t, `
+	static void run(char **arg) {
+		for (char **dir = (char *[]){".", "/dev/shm", NULL}; *dir; dir++) {
+			WORKS(chdir(*dir));
+			WORKS(close(creat("file", 0600)));
+			GIVES(EPERM, mknod("whiteout", S_IFCHR | 0600, 0));
+			GIVES(EINVAL, syscall(SYS_renameat2, AT_FDCWD, "file", AT_FDCWD, "moved", RENAME_WHITEOUT));
+		}
+	}`)
+	dir := harness.Dir(t)
+	for _, share := range [][]string{nil, {dir}} {
+		check(t, harness.New(t, bvisor.Config{Dir: dir, Share: share}), program)
+	}
+}
+
 func TestTheKernelEngineRefusesWhatItCannotHide(t *testing.T) {
 	harness.KernelOnly(t)
 	dir := harness.Fixture(t, "mkdir sub; echo "+secret+" | tee sub/key linked >/dev/null; ln linked other")
