@@ -3,6 +3,7 @@ package security
 import (
 	"net"
 	"os"
+	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -26,6 +27,21 @@ func TestTheHostSeesNoMount(t *testing.T) {
 		if entries := must(os.ReadDir(onlyStore(t, stores))); len(entries) > 0 {
 			t.Errorf("the host sees %v in the store", entries)
 		}
+	}
+}
+
+// On most hosts, mounts are shared: one that is made in a new namespace comes back to them.
+func TestNoMountSpreadsToTheHost(t *testing.T) {
+	harness.KernelOnly(t)
+	harness.NotInUserOverlay(t, "the kernel lets no mount out of a user namespace")
+	harness.Require(t, "unshare", "mount")
+	stores := harness.Dir(t)
+	const script = `mount -t tmpfs --make-shared stores "$1" &&
+		"$2" --engine kernel --store-dir "$1" yes | { read -r && grep -cF "$1" /proc/self/mountinfo; }`
+	cmd := exec.CommandContext(harness.Context(t), "unshare", "--mount", "--propagation=private", "bash", "-c", script, "bash", stores, harness.CLI(t))
+	cmd.Dir = "/"
+	if out, err := cmd.CombinedOutput(); err != nil || string(out) != "1\n" {
+		t.Errorf("counted the mounts in the directory of stores: %q, with %v; want only its own", out, err)
 	}
 }
 
@@ -86,13 +102,13 @@ func TestAHostFileAsAStreamCannotBeOpenedAgain(t *testing.T) {
 	}
 }
 
-func TestAHostSocketIsOutOfReachThroughTheOverlay(t *testing.T) {
+func TestAHostSocketIsOutOfReachThroughAMount(t *testing.T) {
 	dir := harness.Dir(t)
 	listener := must(net.Listen("unix", dir+"/socket"))
 	defer listener.Close()
 	datagrams := must(net.ListenPacket("unixgram", dir+"/datagrams"))
 	defer datagrams.Close()
-	runC(t, harness.New(t, bvisor.Config{Dir: dir}), `
+	program := compile(t, `
 	#include <sys/un.h>
 	static void run(char **arg) {
 		struct sockaddr_un to = {AF_UNIX, "socket"}, other = {AF_UNIX, "datagrams"};
@@ -100,6 +116,9 @@ func TestAHostSocketIsOutOfReachThroughTheOverlay(t *testing.T) {
 		CHECK(connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&to, sizeof to) < 0 && (errno == ECONNREFUSED || errno == ENOENT || errno == EACCES));
 		sendmsg(socket(AF_UNIX, SOCK_DGRAM, 0), &message, 0);
 	}`)
+	for _, share := range [][]string{nil, {dir}} {
+		check(t, harness.New(t, bvisor.Config{Dir: dir, Share: share}), program)
+	}
 	do(must(datagrams.(*net.UnixConn).SyscallConn()).Control(func(fd uintptr) {
 		if _, _, err := unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_DONTWAIT); err != unix.EAGAIN {
 			t.Errorf("the host's socket: %v, want no datagram", err)
