@@ -5,9 +5,10 @@ import (
 	"strings"
 )
 
-// Mount shows a directory of the host at another path.
+// Mount shows a directory or a file of the host at another path.
 type Mount struct {
-	// Source is the host's directory. A relative one starts at the caller's working directory.
+	// Source is the host's directory or file. A relative one starts at the caller's working directory.
+	// A file must be MountReadOnly or MountShared.
 	Source string
 	// Target is the absolute path at which guests see it. Nothing need be there.
 	Target string

@@ -1,9 +1,9 @@
 package bvisor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -42,13 +42,19 @@ func (c *Config) choosePlaces(p *fileview.Policy, home string) (err error) {
 		c.Mounts[i], p.Mounts = Mount{source, target, m.Mode}, append(p.Mounts, fileview.Mount{Source: source, Target: target, Mode: mode})
 	}
 	if c.Root != "" && !filepath.IsAbs(c.Dir) { // the caller's directory is not there
-		start := ""
-		if len(c.Mounts) > 0 {
-			start = c.Mounts[0].Target
-		}
-		c.Dir = filepath.Join(cmp.Or(start, "/"), c.Dir)
+		c.Dir = filepath.Join(firstMountedDir(c.Mounts), c.Dir)
 	}
 	return nil
+}
+
+// firstMountedDir returns the target of the first mount of a directory, or else /.
+func firstMountedDir(mounts []Mount) string {
+	for _, m := range mounts {
+		if info, err := os.Stat(m.Source); err == nil && info.IsDir() {
+			return m.Target
+		}
+	}
+	return "/"
 }
 
 func hostPath(name, home string) (string, error) {

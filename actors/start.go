@@ -227,7 +227,11 @@ func (s *Sandbox) startFiles(options *Options, rules *view.View) error {
 		}
 	}
 	files := s.fileOptions(options, rules)
-	files.Listener, files.Proc = int(s.env.Listener), procfs.New(s.limits.machine())
+	machine := s.limits.machine()
+	for _, m := range rules.Places().Mounts() {
+		machine.Mounts = append(machine.Mounts, procfs.Mount{Point: m.Target, ReadOnly: m.Mode == view.ReadOnly})
+	}
+	files.Listener, files.Proc = int(s.env.Listener), procfs.New(machine)
 	return s.vfs.start(files)
 }
 

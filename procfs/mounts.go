@@ -2,16 +2,27 @@ package procfs
 
 import (
 	"fmt"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/vfs"
+	"github.com/bvisor/bvisor/vfs/host"
 )
 
 const (
 	rootFilesystem = "overlay"
 	rootMountID    = 1
 )
+
+// Mount is a host directory or file that the caller has put at another path.
+type Mount struct {
+	Point    string
+	ReadOnly bool
+}
+
+// escapePoint spells a mount point as the kernel does, so that it stays one field of one line.
+var escapePoint = strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace
 
 type mount struct {
 	point, kind, options string
@@ -31,12 +42,24 @@ func (o *Options) mountTable() []mount {
 	if o.limited() {
 		table = append(table, mount{cgroupRoot, "cgroup2", "ro,nosuid,nodev,noexec", 5})
 	}
+	for _, m := range o.Mounts {
+		added := mount{m.Point, rootFilesystem, "rw,nosuid,nodev", 0}
+		if m.ReadOnly {
+			added.options = "ro,nosuid,nodev"
+		}
+		for i, above := range table {
+			if host.Within(m.Point, above.point) {
+				added.parent = i
+			}
+		}
+		table = append(table, added)
+	}
 	return table
 }
 
 func mounts(r *request) (out []byte, _ unix.Errno) {
 	for _, m := range r.mountTable() {
-		out = fmt.Appendf(out, "%s %s %s %s 0 0\n", m.kind, m.point, m.kind, m.options)
+		out = fmt.Appendf(out, "%s %s %s %s 0 0\n", m.kind, escapePoint(m.point), m.kind, m.options)
 	}
 	return out, 0
 }
@@ -48,7 +71,7 @@ func mountInfo(r *request) (out []byte, _ unix.Errno) {
 			st, _ = r.viewer.Stat(n)
 		}
 		out = fmt.Appendf(out, "%d %d %d:%d / %s %s - %s %[7]s %s\n",
-			rootMountID+i, rootMountID+m.parent, st.Dev_major, st.Dev_minor, m.point, m.options, m.kind, m.options[:2])
+			rootMountID+i, rootMountID+m.parent, st.Dev_major, st.Dev_minor, escapePoint(m.point), m.options, m.kind, m.options[:2])
 	}
 	return out, 0
 }

@@ -38,6 +38,8 @@ type Options struct {
 	// MemoryUsed, if set, returns the bytes that count against MemoryLimit. It must not block.
 	MemoryUsed func() int64
 	Sockets    func() []network.Socket
+	// Mounts are the caller's, each after those above it.
+	Mounts []Mount
 }
 
 type tree struct {

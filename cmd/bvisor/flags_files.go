@@ -20,7 +20,7 @@ func init() {
 		expose := flags.StringArray("expose", nil, "show a `PATH` that is hidden by default or by --strict")
 		share := flags.StringArray("share", nil, "let writes under `PATH` reach the host")
 		strict := flags.Bool("strict", false, "show only system directories, the working directory and named paths")
-		mounts := flags.StringArray("mount", nil, "show the host's directory SRC at DST, as `SRC:DST`; add :ro or :rw for read-only or shared")
+		mounts := flags.StringArray("mount", nil, "show the host's directory or file SRC at DST, as `SRC:DST`; add :ro or :rw for read-only or shared")
 		root := flags.String("root", "", "use `DIR`, such as an exported container image, as / and show only what is mounted")
 		store := flags.String("store-dir", "", "keep the sandbox's writes under `DIR` while it runs")
 

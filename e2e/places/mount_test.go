@@ -142,21 +142,44 @@ func TestMountsOverTheSandboxsOwnPaths(t *testing.T) {
 	harness.Native(t, dir, "test -e p/new -a -e q/new")
 }
 
+func TestAMountOfTheWholeHost(t *testing.T) {
+	harness.InOneSetting(t)
+	dir := harness.Fixture(t, "echo shown >file; : >secret")
+	sb := harness.New(t, bvisor.Config{
+		Dir: "/", Strict: true, Hide: []string{dir + "/secret"}, Mounts: []bvisor.Mount{{Source: "/", Target: "/host", Mode: bvisor.MountReadOnly}},
+	})
+	harness.SameLines(t, "shown\n", harness.Bash(t, sb, fails+"cat /host"+dir+"/*; for own in proc sys dev tmp; do fails 'No such' ls /host/$own; done"))
+}
+
+func TestMountsAreListed(t *testing.T) {
+	harness.InOneSetting(t)
+	harness.Require(t, "findmnt")
+	dir := harness.Fixture(t, "mkdir p q")
+	sb := harness.New(t, mounted(t, dir, "p:/workspace", "q:/workspace/a b\nc:ro"))
+	harness.SameLines(t, "/workspace rw\n/workspace/a\\040b\\012c ro\n2\n", harness.Bash(t, sb,
+		`grep ' /workspace' /proc/mounts | cut -d' ' -f2,4 | cut -d, -f1; findmnt -nR /workspace | wc -l`))
+}
+
 func TestBadMounts(t *testing.T) {
 	harness.InOneSetting(t)
-	dir := harness.Fixture(t, "mkdir p q; : >file")
+	dir := harness.Fixture(t, "mkdir p q; : >file; mkfifo fifo; ln -s p link")
 	for why, mounts := range map[string][]string{
-		"no such file":             {"missing:/workspace"},
-		"it is not a directory":    {"file:/workspace"},
-		`file" is not a directory`: {"p:" + dir + "/file/below"},
-		"make it the root":         {"p:/"},
-		"its own /proc":            {"p:/proc/x"},
-		"mounted there too":        {"p:/workspace", "q:/workspace/"},
-		"at one path only":         {"p:/workspace", "p:/again"},
-		"put nothing below":        {"p:" + dir + "/p/inside"},
-		"name too long":            {"p:/" + strings.Repeat("x", 256)},
+		"no such file":               {"missing:/workspace"},
+		"read-only (:ro) or shared":  {"file:/workspace"},
+		"nor a regular file":         {"fifo:/fifo:ro"},
+		`"/file" is not a directory`: {"file:/file:ro", "p:/file/below"},
+		`file" is not a directory`:   {"p:" + dir + "/file/below"},
+		"make it the root":           {"p:/"},
+		"its own /proc":              {"p:/proc/x"},
+		"mounted there too":          {"p:/workspace", "q:/workspace/"},
+		"at one path only":           {"p:/workspace", "p:/again"},
+		"put nothing below":          {"p:" + dir + "/p/inside"},
+		"name too long":              {"p:/" + strings.Repeat("x", 256)},
 	} {
 		refused(t, mounted(t, dir, mounts...), why)
+	}
+	for _, target := range []string{"/usr", "/tmp", "/dev/shm", "/run/lock", dir + "/link"} {
+		refused(t, mounted(t, dir, "file:"+target+":ro"), "add the file's name")
 	}
 	for why, m := range map[string]bvisor.Mount{
 		"absolute":          {Source: dir, Target: "workspace"},
@@ -167,6 +190,7 @@ func TestBadMounts(t *testing.T) {
 		refused(t, bvisor.Config{Mounts: []bvisor.Mount{m}}, why)
 	}
 	refused(t, bvisor.Config{Root: dir + "/file"}, "as the root: it is not a directory")
+	refused(t, bvisor.Config{Root: "python:3.13"}, "export one into a directory")
 	for _, text := range []string{"", "p", ":/w", "p:w", "p:/w:readonly", "p:/w:ro:rw", "p:ro"} {
 		if m, err := bvisor.ParseMount(text); err == nil {
 			t.Errorf("%q was read as %+v", text, m)

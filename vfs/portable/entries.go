@@ -112,7 +112,7 @@ func (op *Op) Link(n Node, p Path) error {
 	}
 	w := op.writer(&n)
 	// Across the edge of a shared path, a link would make one side's file writable from the other.
-	if n.shared != at.dir.shared || !w.canLink(n) {
+	if n.shared != at.dir.shared || n.isPinned() && !n.IsDir() || !w.canLink(n) {
 		return unix.EXDEV
 	}
 	a, errno := op.attributes(&n)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bvisor/bvisor/vfs/host"
 	"github.com/bvisor/bvisor/vfs/portable/overlay"
+	"github.com/bvisor/bvisor/vfs/view"
 )
 
 // The view says where on the host each path is. So the overlay only has to hold the way to each mount, which the
@@ -18,7 +19,7 @@ import (
 func (op *Op) addMounts() error {
 	places := op.fs.view.Places()
 	for _, m := range places.Mounts() {
-		if errno := op.addMountPoint(m.Target); errno != 0 {
+		if errno := op.addMountPoint(m); errno != 0 {
 			return fmt.Errorf("mount %q at %q: %w", m.Source, m.Target, errno)
 		}
 	}
@@ -32,12 +33,16 @@ func (op *Op) addMounts() error {
 	return nil
 }
 
-func (op *Op) addMountPoint(name string) unix.Errno {
+func (op *Op) addMountPoint(m view.Mount) unix.Errno {
+	name, kind := m.Target, uint32(unix.S_IFDIR)
+	if m.IsFile {
+		kind = unix.S_IFREG
+	}
 	dir, errno := op.pin(path.Dir(name))
 	if errno != 0 {
 		return errno
 	}
-	source, errno := op.finder.FindAgain(name, unix.S_IFDIR)
+	source, errno := op.finder.FindAgain(name, kind)
 	if errno != 0 {
 		return errno
 	}
@@ -45,6 +50,9 @@ func (op *Op) addMountPoint(name string) unix.Errno {
 	op.overlay.ClearEntry(dir, path.Base(name)) // such as the sandbox's own /tmp
 	op.overlay.Adopt(dir, in, name, source.Stat)
 	op.markPinned(in)
+	if op.overlay.ByLink[in.ID] == in { // a file's other names are not in the mount
+		delete(op.overlay.ByLink, in.ID)
+	}
 	return 0
 }
 
@@ -64,7 +72,7 @@ func (op *Op) pin(name string) (*overlay.Inode, unix.Errno) {
 	return dir, 0
 }
 
-func (op *Op) markPinned(dir *overlay.Inode) {
-	view := op.fs.view
-	dir.Pinned, dir.Shared, dir.ReadOnly = true, view.Check(dir.Host).Shared, view.Places().IsReadOnly(dir.Host)
+func (op *Op) markPinned(in *overlay.Inode) {
+	rules := op.fs.view
+	in.Pinned, in.Shared, in.ReadOnly = true, rules.Check(in.Host).Shared, rules.Places().IsReadOnly(in.Host)
 }

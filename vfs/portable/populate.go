@@ -59,6 +59,9 @@ func (fs *FS) populate(provided map[string][]byte) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(provided)) {
+		if fs.view.Places().MountsFileAt(name) {
+			continue
+		}
 		if err := op.provide(name, provided[name]); err != nil {
 			return fmt.Errorf("provide %s: %w", name, err)
 		}

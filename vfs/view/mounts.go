@@ -23,6 +23,8 @@ const maxMounts = 64
 // privateDirs are empty in every sandbox, whatever its root has there.
 var privateDirs = []string{"/tmp", "/run", "/dev", "/proc"}
 
+var errFileOverDir = errors.New("the source is a file, and the target a directory; add the file's name to the target")
+
 // newPlaces returns nil if the policy leaves every path where it is. It has no links yet.
 func (v *View) newPlaces(p *Policy) (*Places, error) {
 	if p.Root == "" && len(p.Mounts) == 0 {
@@ -31,7 +33,13 @@ func (v *View) newPlaces(p *Policy) (*Places, error) {
 	if len(p.Mounts) > maxMounts {
 		return nil, fmt.Errorf("there are %d mounts, and a sandbox can have %d; mount a directory that holds several", len(p.Mounts), maxMounts)
 	}
-	root, err := v.resolveSource(cmp.Or(p.Root, "/"))
+	root, kind, err := v.resolveSource(cmp.Or(p.Root, "/"))
+	if err == nil && kind != unix.S_IFDIR {
+		err = errors.New("it is not a directory")
+	}
+	if err != nil && strings.Contains(path.Base(p.Root), ":") || kind == unix.S_IFREG { // an image's name, or its archive
+		err = fmt.Errorf("%w; bVisor neither pulls nor unpacks images, so export one into a directory", err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %q as the root: %w", p.Root, err)
 	}
@@ -51,31 +59,40 @@ func (v *View) newPlaces(p *Policy) (*Places, error) {
 	return places, nil
 }
 
-// resolveSource returns the real path of a host directory that is to be shown.
-func (v *View) resolveSource(name string) (string, error) {
-	real, err := filepath.EvalSymlinks(name)
+// resolveSource returns the real path of a host object that is to be shown, and its S_IFMT bits.
+func (v *View) resolveSource(name string) (real string, kind uint32, err error) {
+	real, err = filepath.EvalSymlinks(name)
 	if failure, found := errors.AsType[*os.PathError](err); found {
-		return "", failure.Err
+		return "", 0, failure.Err
 	}
 	switch {
 	case err != nil:
-		return "", err
+		return "", 0, err
 	case OwnedBySandbox(real) || strings.Contains(real, "/"+StorePrefix):
-		return "", errOwned
-	case kindAt(real) != unix.S_IFDIR:
-		return "", errors.New("it is not a directory")
+		return "", 0, errOwned
 	}
 	v.rules.at(real) // so that no walk ends above it
-	return real, nil
+	return real, kindAt(real), nil
 }
 
 func (v *View) addMount(places *Places, m Mount) (err error) {
-	if m.Source, err = v.resolveSource(m.Source); err != nil {
+	var kind uint32
+	if m.Source, kind, err = v.resolveSource(m.Source); err != nil {
 		return err
+	}
+	switch m.IsFile = kind == unix.S_IFREG; {
+	case !m.IsFile && kind != unix.S_IFDIR:
+		return errors.New("it is neither a directory nor a regular file")
+	case m.IsFile && m.Mode == CopyOnWrite:
+		return errors.New("a file cannot be copy-on-write; make the mount read-only (:ro) or shared (:rw), or mount its directory")
 	}
 	// Anyone can put a symlink in the host's /tmp, so those that guests cannot see decide nothing.
 	visible := func(name string) bool { return v.through(places).Check(name).Visible }
-	m.Target = places.resolve(m.Target, visible)
+	if m.IsFile { // it covers a symlink, such as /etc/resolv.conf or /etc/localtime, and not what that leads to
+		m.Target = path.Join(places.resolve(path.Dir(m.Target), visible), path.Base(m.Target))
+	} else {
+		m.Target = places.resolve(m.Target, visible)
+	}
 	switch {
 	case m.Target == "/":
 		return errors.New("no mount can cover /; make it the root")
@@ -94,7 +111,15 @@ func (v *View) addMount(places *Places, m Mount) (err error) {
 			return fmt.Errorf("it is at %q already, and a directory can be copy-on-write at one path only; make this mount read-only", other.Target)
 		}
 	}
-	for dir := m.Target; dir != "/"; dir = path.Dir(dir) {
+	dir := m.Target
+	if m.IsFile {
+		if slices.Contains(privateDirs, dir) || dir == "/dev/shm" || dir == "/run/lock" || places.Pins(dir) ||
+			visible(dir) && kindAt(places.Host(places.resolve(dir, visible))) == unix.S_IFDIR {
+			return errFileOverDir
+		}
+		dir = path.Dir(dir)
+	}
+	for ; dir != "/"; dir = path.Dir(dir) {
 		if kind := kindAt(places.Host(dir)); kind != 0 && kind != unix.S_IFDIR && visible(dir) {
 			return fmt.Errorf("%q is not a directory", dir)
 		}
@@ -184,6 +209,22 @@ func (v *View) adopt(places *Places, p *Policy) error {
 	for _, m := range slices.SortedFunc(slices.Values(places.pointers()), func(a, b *Mount) int { return cmp.Compare(len(a.Source), len(b.Source)) }) {
 		if err := v.linkTo(*m, p.Dir); err != nil {
 			return fmt.Errorf("cannot mount %q at %q: %w", m.Source, m.Target, err)
+		}
+	}
+	return nil
+}
+
+// checkMountedFiles makes the checks that need the finished view.
+func (v *View) checkMountedFiles() error {
+	for _, m := range v.places.Mounts() {
+		if !m.IsFile {
+			continue
+		}
+		if slices.ContainsFunc(v.standIns, func(dir StandIn) bool { return host.Within(dir.Path, m.Target) }) {
+			return fmt.Errorf("cannot mount %q at %q: %w", m.Source, m.Target, errFileOverDir)
+		}
+		if st, errno := host.Lstat(m.Source); errno == 0 && v.HidesLink(st) {
+			return fmt.Errorf("cannot show %q at %q: it is a hard link to a hidden file; mount a copy", m.Source, m.Target)
 		}
 	}
 	return nil

@@ -21,10 +21,12 @@ const (
 	Shared
 )
 
-// Mount shows the host's directory Source at the guests' path Target.
+// Mount shows the host's directory or regular file Source at the guests' path Target.
 type Mount struct {
 	Source, Target string
 	Mode           Mode
+	// IsFile is set by New. A file is never copy-on-write, since no overlay can be laid over one.
+	IsFile bool
 }
 
 // Link is a symlink to a copy-on-write mount, where its source would otherwise show a second time.
@@ -146,6 +148,11 @@ func (p *Places) Links() []Link {
 
 // IsReadOnly reports whether a path is in a read-only mount.
 func (p *Places) IsReadOnly(name string) bool { return p != nil && p.mountOf(name).Mode == ReadOnly }
+
+// MountsFileAt reports whether a file is mounted at a path. It takes the place of one that the sandbox provides.
+func (p *Places) MountsFileAt(name string) bool {
+	return slices.ContainsFunc(p.Mounts(), func(m Mount) bool { return m.IsFile && m.Target == name })
+}
 
 // Pins reports whether a path is a mount point or a link, or leads to one. Guests can neither move nor remove it.
 func (p *Places) Pins(name string) bool {

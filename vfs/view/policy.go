@@ -131,6 +131,9 @@ func New(p Policy) (*View, error) {
 	if (p.Strict || places.HasRoot()) && filepath.IsAbs(p.GuestHome) {
 		v.replaceHome(filepath.Clean(p.GuestHome))
 	}
+	if err := v.checkMountedFiles(); err != nil {
+		return nil, err
+	}
 	return v, nil
 }
 

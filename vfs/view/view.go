@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/internal/hostproc"
+	"github.com/bvisor/bvisor/vfs/host"
 )
 
 // StorePrefix starts the name of every store. No such name is ever
@@ -83,6 +84,8 @@ func (v *View) walk(path string, open *[]cursor) (result Access, own, builtin *r
 		return Access{}, nil, nil
 	case v.places.isPlain(m):
 		return v.walkHost(path, nil, open)
+	case m.Source == "/" && host.Within(rebased(path, m.Target, "/"), hostSys.Source): // no mount shows it
+		return Access{}, nil, nil
 	}
 	result, own, builtin = v.walkHost(rebased(path, m.Target, m.Source), m, open)
 	result.Shared = result.Shared && m.Mode != ReadOnly

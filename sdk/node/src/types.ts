@@ -137,7 +137,7 @@ export type PoolOptions = {
   signal: AbortSignal;
 }>;
 
-/** Shows the host's directory `source` at the absolute path `target`. */
+/** Shows the host's directory or file `source` at the absolute path `target`. A file must have a mode. */
 export interface Mount {
   source: string;
   target: string;

@@ -34,7 +34,9 @@ func (p *Planner) addMounts() {
 		if p.hostMounts[m.Target] = onHost[point]; onHost[point] == nil { // as in a chroot
 			p.hostMounts[m.Target] = new(hostproc.Mount)
 		}
-		p.want(m.Target)
+		if p.want(m.Target); m.IsFile {
+			delete(p.own, m.Target)
+		}
 	}
 	for _, l := range places.Links() {
 		p.own[l.Path] = &Node{

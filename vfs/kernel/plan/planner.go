@@ -249,6 +249,9 @@ func (p *Planner) file(name string, o host.Object, access view.Access, dir above
 		return whiteout(name, dir)
 	case access.Shared:
 		return p.mount(n, Shared, dir)
+	case p.isTarget(name):
+		p.plan.Compromise = fmt.Sprintf("%q would keep its old contents if the host replaced %q", name, p.onHost(name))
+		return p.mount(n, ReadOnly, dir)
 	case unix.Access(o.Path(), unix.R_OK) != nil:
 		n.Mode &^= unix.S_IRWXU
 	case o.Stat.Size > maxCopy || p.first != nil && p.first.MountOf(name).Path == name:

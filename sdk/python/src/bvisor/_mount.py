@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from . import _arguments as check
@@ -13,7 +13,7 @@ from ._arguments import Path
 
 @dataclass(frozen=True)
 class Mount:
-    """Shows the host's directory `source` at the absolute path `target`."""
+    """Shows the host's directory or file `source` at the absolute path `target`. A file must have a mode."""
 
     source: Path
     target: Path
@@ -40,11 +40,23 @@ def checked(mounts: object) -> tuple[Mount | str, ...]:
 def encode(mounts: object) -> list[dict[str, str] | str]:
     """Return the protocol's mounts, by this process's present directory."""
     return [
-        _absolute(m)
-        if isinstance(m, str)
-        else {"source": _absolute(m.source), "target": str(m.target), "mode": m.mode or ""}
-        for m in checked(mounts)
+        m if isinstance(m, str) else {"source": str(m.source), "target": str(m.target), "mode": m.mode or ""}
+        for m in from_here(mounts)
     ]
+
+
+def from_here(mounts: object) -> list[Mount | str]:
+    """Start each relative source at this process's present directory."""
+    return [_absolute(m) if isinstance(m, str) else replace(m, source=_absolute(m.source)) for m in checked(mounts)]
+
+
+def parse(mount: Mount | str) -> Mount:
+    """Read "SRC:DST[:ro|:rw]". The server is what checks it."""
+    if isinstance(mount, Mount):
+        return mount
+    mode: Literal["ro", "rw"] | None = "ro" if mount.endswith(":ro") else "rw" if mount.endswith(":rw") else None
+    source, _, target = (mount[:-3] if mode else mount).rpartition(":")
+    return Mount(source, target, mode)
 
 
 def _absolute(start: Path) -> str:
