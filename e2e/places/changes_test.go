@@ -3,6 +3,7 @@ package places
 import (
 	"bytes"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 
@@ -71,6 +72,22 @@ func TestAnArchiveFromTheSourcesOwnPath(t *testing.T) {
 	cfg = mounted(t, dir, "p:"+dir+"/p:ro")
 	cfg.Dir, cfg.Import = dir, export(t, sb)
 	refused(t, cfg, "read-only mount")
+}
+
+func TestAnArchiveAppliesToAMountFromTheWorkingDirectory(t *testing.T) {
+	harness.InOneSetting(t)
+	dir := hostDir(t, "mkdir p q")
+	sb := harness.New(t, mounted(t, dir, "p:/workspace"))
+	harness.Bash(t, sb, "echo made >file")
+	if err := os.WriteFile(dir+"/a.tar", export(t, sb).Bytes(), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	cmd := harness.Command(t, "--mount", "q:/workspace", "--import", "a.tar", "--apply", "true")
+	cmd.Dir = dir
+	if out, err := cmd.CombinedOutput(); err != nil || strings.Contains(string(out), "not applied") {
+		t.Errorf("%q, %v", out, err)
+	}
+	harness.SameLines(t, "made\n", harness.Native(t, dir, "cat q/file"))
 }
 
 func TestApplyGuardsTheSource(t *testing.T) {

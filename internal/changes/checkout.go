@@ -167,10 +167,17 @@ func (p *Placement) lengthInArchive(path string) int {
 	return len(path)
 }
 
+// inDir reports whether Apply takes a path by default: it is in the working directory, or in a mount from there.
+func (p *Placement) inDir(path string) bool {
+	return host.Within(path, p.dir) || slices.ContainsFunc(p.places.Links(), func(l view.Link) bool {
+		return host.Within(l.Path, p.dir) && host.Within(path, l.Target)
+	})
+}
+
 func (p *Placement) record(m *Member) {
 	switch {
 	case m.TimeOnly, m.New.IsDir() && host.Within(p.dir, m.Path):
-	case host.Within(m.Path, p.dir):
+	case p.inDir(m.Path):
 		p.Inside++
 	case p.From == "" || host.Within(m.Path, p.To):
 		p.Stranded++
