@@ -160,6 +160,12 @@ func TestStrict(t *testing.T) {
 		echo changed >file`)
 }
 
+func TestStrictHasAnEmptyVarTmp(t *testing.T) {
+	check(t, harness.New(t, bvisor.Config{Dir: "/usr", Strict: true, Env: []string{"HOME=/nowhere"}}), `
+		[ "$(stat -c %a /var/tmp)$(ls -A /var/tmp)" = 1777 ]
+		mktemp -p /var/tmp`)
+}
+
 func TestPoliciesThatCannotHoldAreRefused(t *testing.T) {
 	home := decoyHome(t, "")
 	for want, cfg := range map[string]bvisor.Config{

@@ -128,6 +128,7 @@ func New(p Policy) (*View, error) {
 		v.standIns = append(v.standIns, StandIn{Path: run})
 	}
 	v.addRunDirs(places)
+	v.replaceVarTmp()
 	if (p.Strict || places.HasRoot()) && filepath.IsAbs(p.GuestHome) {
 		v.replaceHome(filepath.Clean(p.GuestHome))
 	}
@@ -313,6 +314,17 @@ func (v *View) ruleAgainst(real string) string {
 		return result.Rule
 	}
 	return ""
+}
+
+// replaceVarTmp gives the guests an empty /var/tmp where strict mode hides the host's.
+func (v *View) replaceVarTmp() {
+	const dir = "/var/tmp"
+	if access := v.Check(dir); access.Visible || access.Rule != RuleStrict {
+		return
+	}
+	if st, errno := v.places.Lstat(dir); errno == 0 && host.KindOf(st) == unix.S_IFDIR {
+		v.standIns = append(v.standIns, StandIn{Path: dir, Like: new(cred.AttributesOf(st))})
+	}
 }
 
 // replaceHome gives the guests a home of their own, unless they see the host's or a rule names it.
