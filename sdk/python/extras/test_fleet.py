@@ -178,6 +178,17 @@ def test_a_task_that_kills_workers_fails_alone(tmp_path):
     assert (tmp_path / "deadly").read_text() == "xx"
 
 
+def test_relative_paths_start_at_the_drivers_directory(tmp_path, monkeypatch):
+    for name in ("project", "data", "stores"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "name").write_text(name)
+    monkeypatch.chdir(tmp_path)
+    mounts = ["project:/workspace", bvisor.Mount("data", "/data", "ro")]
+    with Fleet(SandboxConfig(dir="project", mounts=mounts, store_dir="stores")) as fleet, fleet.sandbox() as sb:
+        assert sb.bash("pwd; cat name /data/name").stdout == b"/workspace\nprojectdata"
+        assert list(tmp_path.glob("stores/.bvisor-*"))
+
+
 def test_bad_settings():
     with pytest.raises(bvisor.SandboxError, match="no-such-directory"):
         Fleet(SandboxConfig(dir="/no-such-directory"))

@@ -19,7 +19,7 @@ from typing import Any, TypeAlias, TypeVar
 import ray
 
 from . import _arguments as check
-from . import _config
+from . import _config, _mount
 from . import _operations as ops
 from ._adapter import with_auto_engine
 from ._config import SandboxConfig
@@ -62,8 +62,7 @@ class _FleetBase:
         self._template = template
         self._running: Scheduler | None = None
         self._plan = Plan(
-            # Each worker has a working directory of its own. Ray's token would let a guest out, through Ray.
-            config=dataclasses.replace(config, dir=_config.encode(config)["dir"], hide=(*config.hide, "~/.ray")),
+            config=_for_workers(config),
             archive=None,
             actor_options={
                 "scheduling_strategy": "SPREAD",
@@ -126,6 +125,19 @@ class _FleetBase:
 
     def __reduce__(self) -> str:
         raise TypeError("a fleet cannot be pickled or copied")
+
+
+def _for_workers(config: SandboxConfig) -> SandboxConfig:
+    """Make paths absolute, since each worker has a working directory of its own."""
+    wire = _config.encode(config)
+    return dataclasses.replace(
+        config,
+        dir=wire["dir"] or None,
+        root=wire["root"] or None,
+        store_dir=wire["store_dir"] or None,
+        mounts=_mount.from_here(config.mounts),
+        hide=(*config.hide, "~/.ray"),  # Ray's token would let a guest out, through Ray.
+    )
 
 
 def _finite(seconds: float) -> float | None:
