@@ -2,6 +2,7 @@ import asyncio
 import io
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,33 @@ async def test_the_hosts_files_are_in_the_workspace_only_if_asked_for(tmp_path):
         async with await BVisorClient(config).create(manifest=Manifest(root=str(tmp_path))) as session:
             assert (await session.exec("touch new; ls")).stdout == listing
     assert os.listdir(tmp_path) == ["host"]
+
+
+async def resumed(config, tmp_path, before, on_host, after):
+    """Run a script in a session, one on the host, and one in the session once it has been resumed."""
+    client = BVisorClient(config)
+    async with await client.create(snapshot=LocalSnapshotSpec(base_path=tmp_path / "snapshots")) as session:
+        assert (await session.exec(before)).ok()
+    subprocess.run(on_host, shell=True, cwd=tmp_path, check=True)
+    async with await client.resume(session.state) as session:
+        return (await session.exec(after)).stdout.decode().split()
+
+
+async def test_resuming_leaves_mounts_and_shared_paths_to_the_host(tmp_path):
+    subprocess.run("mkdir -p p/shared out data lib; touch p/gone lib/gone data/d", shell=True, cwd=tmp_path, check=True)
+    mounts = ["p:/workspace", "out:/workspace/a/out:rw", "data:/workspace/data:ro", "lib:/workspace/lib"]
+    config = SandboxConfig(mounts=[f"{tmp_path}/{each}" for each in mounts], share=[tmp_path / "p/shared"])
+    before = "rm gone lib/gone; echo old | tee own lib/own shared/f a/out/f"
+    on_host = "echo new | tee out/f out/g p/shared/f p/shared/g"
+    assert await resumed(config, tmp_path, before, on_host, "grep -rc new . | LC_ALL=C sort") == (
+        "./a/out/f:1 ./a/out/g:1 ./data/d:0 ./lib/own:0 ./own:0 ./shared/f:1 ./shared/g:1".split()
+    )
+
+
+async def test_resuming_leaves_a_shared_workspace_to_the_host(tmp_path):
+    (tmp_path / "p").mkdir()
+    config = SandboxConfig(mounts=[f"{tmp_path}/p:/workspace:rw"])
+    assert await resumed(config, tmp_path, "echo old >f", "echo new | tee p/f p/g", "cat f g") == ["new", "new"]
 
 
 async def test_files_and_errors(session):

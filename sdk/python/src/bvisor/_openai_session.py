@@ -22,6 +22,7 @@ from ._arguments import Readable
 from ._config import SandboxConfig
 from ._errors import SandboxClosedError, SandboxError
 from ._openai_jobs import KEPT_BYTES, Jobs
+from ._openai_places import Places
 from ._sandbox import AsyncSandbox
 from ._steps import suspend
 from ._streams import MAX_READ
@@ -41,6 +42,11 @@ def _name(user: str | User | None) -> str | None:
     return user.name if isinstance(user, User) else user or None
 
 
+def _excluding(paths: set[Path]) -> list[str]:
+    """Return GNU tar's options that leave out paths of the workspace."""
+    return ["--no-wildcards", "--anchored", *(f"--exclude={'./' * bool(each.parts)}{each}" for each in sorted(paths))]
+
+
 @contextlib.contextmanager
 def _starting(command: Sequence[str]) -> Iterator[None]:
     try:
@@ -54,6 +60,7 @@ class BVisorSession(BaseSandboxSession):
         self.state, self._config = state, config
         self._sandbox: AsyncSandbox | None = None
         self._jobs = Jobs()
+        self._places = Places(config, self._root)
 
     @property
     def sandbox(self) -> AsyncSandbox:
@@ -78,7 +85,9 @@ class BVisorSession(BaseSandboxSession):
         if any(grant.host_path for grant in self.state.manifest.extra_path_grants):
             raise ValueError("a path grant cannot have a host_path: give the client a SandboxConfig with mounts")
         config = self._config
-        if config.dir is None or os.path.abspath(os.path.expanduser(os.fsdecode(config.dir))) != self._root:
+        if Path() in self._places.hosts | self._places.copy_on_write:
+            config = dataclasses.replace(config, dir=config.dir or self._root, make_dir=True)
+        elif config.dir is None or os.path.abspath(os.path.expanduser(os.fsdecode(config.dir))) != self._root:
             # The workspace starts empty, whatever the host has there.
             config = dataclasses.replace(_adapter.in_empty_directory(config), hide=(*config.hide, self._root))
         self._sandbox = await AsyncSandbox(config)
@@ -201,9 +210,9 @@ class BVisorSession(BaseSandboxSession):
         return False  # It spares the restoring of a sandbox that outlives its session, and none does.
 
     async def persist_workspace(self) -> io.IOBase:
-        skipped = [f"--exclude=./{path.as_posix()}" for path in sorted(self._persist_workspace_skip_relpaths())]
+        skipped = _excluding(self._persist_workspace_skip_relpaths() | self._places.hosts)
         # GNU tar exits with 1 if a background process changes a file, and the archive is then still good.
-        script = 'tar --no-wildcards --anchored --sparse "$@" || [ $? = 1 ]'
+        script = 'tar --sparse "$@" || [ $? = 1 ]'
         argv = ["sh", "-c", script, "sh", *skipped, "-C", self._root, "-cf", "-", "."]
         with contextlib.ExitStack() as on_failure:
             archive = on_failure.enter_context(tempfile.TemporaryFile())
@@ -221,7 +230,7 @@ class BVisorSession(BaseSandboxSession):
 
     async def hydrate_workspace(self, data: io.IOBase) -> None:
         # tar runs as a guest, so an archive can do no more than its author's commands could.
-        argv, stream = ["tar", "-C", self._root, "-xpf", "-"], cast(Readable, data)
+        argv, stream = ["tar", *_excluding(self._places.hosts), "-C", self._root, "-xpf", "-"], cast(Readable, data)
         try:
             await suspend(_adapter.transfer(self.sandbox, argv, self._root, user=self._owner, input=stream))
         except (OSError, SandboxError) as error:
@@ -231,8 +240,15 @@ class BVisorSession(BaseSandboxSession):
         # The accounts come first, so that tar finds the files' owners by name.
         if self.should_provision_manifest_accounts_on_resume():
             await self.provision_manifest_accounts()
-        await self._restore_snapshot_into_workspace_on_resume()
+        if Path() not in self._places.hosts:
+            await self._restore_snapshot_into_workspace_on_resume()
         await self._reapply_ephemeral_manifest_on_resume()
+
+    async def _clear_workspace_root_on_resume(self) -> None:
+        places = self._places
+        kept = self._workspace_resume_mount_skip_relpaths() | places.hosts | places.copy_on_write
+        for top in {Path(), *places.copy_on_write} - places.hosts:
+            await self._clear_workspace_dir_on_resume_pruned(current_dir=Path(self._root, top), skip_rel_paths=kept)
 
     async def _can_skip_snapshot_restore_on_resume(self, *, is_running: bool) -> bool:
         return is_running  # A live workspace is newer than its snapshot.
