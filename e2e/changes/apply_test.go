@@ -51,6 +51,7 @@ func TestApplyStopsTheGuests(t *testing.T) {
 }
 
 func TestTheSandboxKeepsWhatItMovedAway(t *testing.T) {
+	harness.NotInUserOverlay(t, tmpIsApart)
 	t.Parallel()
 	dir, sb := project(t, `mkdir -p d/e; echo 1 >d/e/f; head -c 2000000 /dev/zero >d/big; echo 2 >g; echo 3 >h`,
 		`mv d g /tmp 2>/dev/null; ln h /tmp/h; rm h`)

@@ -19,6 +19,8 @@ import (
 // texts is a script that gives the content of each file and symlink in a tree.
 const texts = `find . ! -type d | LC_ALL=C sort | while read -r f; do printf '%s=%s ' "${f#./}" "$(readlink "$f" || tr -d '\n' <"$f")"; done`
 
+const tmpIsApart = "no link can lead from the working directory to /tmp"
+
 // inProject is project with the working directory p, beside a directory archive, and with p/secret hidden.
 func inProject(t *testing.T, setup, script string) (bvisor.Config, *bvisor.Sandbox) {
 	t.Helper()
@@ -69,6 +71,9 @@ func TestApplyNeverDestroysTheOnlyCopy(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
+			if strings.HasPrefix(c.guest, "ln a /tmp") {
+				harness.NotInUserOverlay(t, tmpIsApart)
+			}
 			for _, throughArchive := range []bool{false, true} {
 				cfg, sb := inProject(t, setup, c.guest)
 				if throughArchive {
@@ -89,6 +94,17 @@ func TestApplyNeverDestroysTheOnlyCopy(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// Under the kernel engine these are moves between mounts, which mv makes by copying.
+func TestAMoveOutOfAStrictWorkingDirectoryIsHeldBack(t *testing.T) {
+	t.Parallel()
+	dir := harness.Fixture(t, `mkdir d; echo A >a; echo B >b; echo F >d/f; sleep 0.02`)
+	sb := harness.New(t, bvisor.Config{Dir: dir, Strict: true})
+	harness.Bash(t, sb, `touch /tmp/b; mv a d /tmp; mv b /tmp/b; mkdir d; echo more | tee -a /tmp/a /tmp/b /tmp/d/f`)
+	for range 2 {
+		equal(t, "skipped", apply(t, sb, dir, bvisor.ApplyOptions{}), "outside:-a outside:-b outside:-d/f")
 	}
 }
 

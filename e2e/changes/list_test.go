@@ -20,6 +20,10 @@ func TestWhatCountsAsAChange(t *testing.T) {
 	const setup = `mkdir -p d/e; echo one >f; echo two >d/g; ln -s f link; echo x >h1; ln h1 d/e/h2`
 	dir := harness.Fixture(t, setup)
 	sb := harness.New(t, bvisor.Config{Dir: dir})
+	otherName := "~d/e/h2 "
+	if harness.UserOverlay() { // a change parts a host file from its other names
+		otherName = ""
+	}
 	for _, c := range []struct{ name, script, want string }{
 		{"reading", `cat f d/g link; ls -R`, ""},
 		{"opening for writing", `: >>f; exec 3<>d/g`, ""},
@@ -32,8 +36,8 @@ func TestWhatCountsAsAChange(t *testing.T) {
 		{"a renamed tree", `mv d/e n`, "-d/e -d/e/h2 +n +n/h2"},
 		{"a tree made again", `rm -r d; mkdir d; echo two >d/g`, "-d/e -d/e/h2"},
 		{"types", `rm -r d/e f; touch d/e; mkdir f`, "~d/e -d/e/h2 ~f"},
-		{"a hard link's other name", `echo y >h1`, "~d/e/h2 ~h1"},
-		{"a hard link's last name", `echo y >h1; rm h1`, "~d/e/h2 -h1"},
+		{"a hard link's other name", `echo y >h1`, otherName + "~h1"},
+		{"a hard link's last name", `echo y >h1; rm h1`, otherName + "-h1"},
 		{"private directories", `touch /tmp/x /dev/shm/y; echo >/dev/null`, "+/dev/shm/y +/tmp/x"},
 	} {
 		harness.Bash(t, sb, c.script)

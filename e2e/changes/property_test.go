@@ -50,12 +50,16 @@ func TestSoakRandomChanges(t *testing.T) {
 func checkRandomChanges(t *testing.T, firstSeed, lastSeed int) {
 	harness.Require(t, "git", "setfattr")
 	tool := treeTool(t)
+	show := tool + " show"
+	if harness.UserOverlay() { // any copy-up parts a host file from its other names, even one that changes nothing
+		show += " unlinked"
+	}
 	for seed := firstSeed; seed <= lastSeed; seed++ {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
 			dir, sb := project(t, hostTree, "")
 			for round, steps := range []int{10 + seed%4*30, 30} {
-				seen := harness.Bash(t, sb, fmt.Sprintf("%s change %d %d; %[1]s show", tool, seed*2+round, steps))
+				seen := harness.Bash(t, sb, fmt.Sprintf("%s change %d %d; %s", tool, seed*2+round, steps, show))
 				seenWithTimes := harness.Bash(t, sb, tool+" show times")
 				changes := listed(t, sb, dir)
 				if changes == "" && round == 0 {
@@ -71,8 +75,8 @@ func checkRandomChanges(t *testing.T, firstSeed, lastSeed int) {
 				}
 
 				equal(t, "skipped", apply(t, sb, dir, bvisor.ApplyOptions{}), "")
-				harness.SameLines(t, seen, harness.Native(t, dir, tool+" show"))
-				harness.SameLines(t, seen, harness.Bash(t, sb, tool+" show"))
+				harness.SameLines(t, seen, harness.Native(t, dir, show))
+				harness.SameLines(t, seen, harness.Bash(t, sb, show))
 				equal(t, "the changes after Apply", listed(t, sb, dir), "")
 			}
 		})

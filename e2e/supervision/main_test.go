@@ -132,7 +132,8 @@ func awaitEnd(t testing.TB, sb *bvisor.Sandbox) {
 // answers checks that the sandbox can still write, run and read.
 func answers(t testing.TB, sb *bvisor.Sandbox) {
 	t.Helper()
-	equal(t, "output", harness.Bash(t, sb, "echo alive >/tmp/probe; cat /tmp/probe"), "alive\n")
+	// It does not truncate, since several tests may ask one sandbox at once.
+	equal(t, "output", harness.Bash(t, sb, "echo alive 1<>/tmp/probe; cat /tmp/probe"), "alive\n")
 }
 
 // logBook collects a sandbox's log.

@@ -39,6 +39,10 @@ func (op *Op) NoteRename(from, to vfs.Path, flags uint) (done bool, err error) {
 	switch {
 	case m == nil:
 		return false, err
+	case m.crosses:
+		// The kernel refuses it, and mv then copies the object there and removes it. Its bytes would not tell, once it is edited.
+		op.history.record(m)
+		return false, nil
 	case m.ofHostDir(), m.ofDir() && op.movesPaused:
 		// The kernel could make it after an Apply had looked for moved directories.
 		return true, op.move(m)
@@ -75,7 +79,7 @@ func (op *Op) Rename(from, to vfs.Path) (err error) {
 	errno := op.change(from, func(source entry) unix.Errno {
 		return op.change(to, func(target entry) unix.Errno {
 			var m *move
-			if m, err = op.examineMove(source, target, 0); m != nil {
+			if m, err = op.examineMove(source, target, 0); m != nil && !m.crosses {
 				err = op.move(m)
 			} else if err == nil {
 				err = sys.Err(op.rename(source, target, 0))
@@ -86,10 +90,11 @@ func (op *Op) Rename(from, to vfs.Path) (err error) {
 	return cmp.Or(sys.Err(errno), err)
 }
 
-// move is a rename within an overlay.
+// move is a rename within an overlay or, if it crosses, from one to another.
 type move struct {
 	from, to moveEnd
 	flags    uint
+	crosses  bool
 }
 
 type moveEnd struct {
@@ -116,7 +121,7 @@ func (m *move) ofHostDir() bool {
 	return slices.ContainsFunc(m.movers(), func(e *moveEnd) bool { return e.isDir() && e.lineage != "" })
 }
 
-// examineMove returns nil for a rename that is outside the overlays, or that plainly cannot succeed.
+// examineMove returns nil for a rename that is outside the overlays, or after which the object plainly will not have moved.
 func (op *Op) examineMove(source, target entry, flags uint) (*move, error) {
 	op.settle()
 	m := &move{from: moveEnd{entry: source}, to: moveEnd{entry: target}, flags: flags}
@@ -128,12 +133,15 @@ func (op *Op) examineMove(source, target entry, flags uint) (*move, error) {
 		end.stat, _ = host.StatAt(end.dir.FD, name, unix.AT_SYMLINK_NOFOLLOW)
 	}
 	from, to, overlay := source.path(), target.path(), op.plan.MountOf(source.dir.path)
+	other := op.plan.MountOf(target.dir.path)
+	m.crosses = other != overlay
 	switch exists := m.to.stat != nil; {
-	case m.from.stat == nil, host.Within(to, from), host.Within(from, to),
-		overlay.Mount != plan.Overlay, overlay != op.plan.MountOf(target.dir.path),
-		m.exchanges() && !exists, exists && flags&unix.RENAME_NOREPLACE != 0,
-		exists && !m.exchanges() && m.from.isDir() != m.to.isDir():
+	case m.from.stat == nil, host.Within(to, from), host.Within(from, to), overlay.Mount != plan.Overlay, other.Mount != plan.Overlay,
+		m.exchanges() && (!exists || m.crosses), exists && !m.exchanges() && m.from.isDir() != m.to.isDir():
 		return nil, nil
+	case exists && flags&unix.RENAME_NOREPLACE != 0 && (!m.crosses || m.to.isDir()): // after EXDEV, mv replaces a file with no second try
+		return nil, nil
+	case m.crosses:
 	case op.plan.HasMountAt(from), m.exchanges() && op.plan.HasMountAt(to), op.options.View.Places().Pins(from), op.options.View.Places().Pins(to):
 		return nil, unix.EBUSY
 	}

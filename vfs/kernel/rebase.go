@@ -207,7 +207,10 @@ func (r *rebase) forget(roots []string) {
 	}
 	obsolete := func(name string) bool { return host.Within(name, roots...) && !needsOrigin(name) }
 	maps.DeleteFunc(h.origins, func(name string, _ origin) bool { return obsolete(name) })
-	maps.DeleteFunc(h.lineages, func(at, from string) bool { return obsolete(from) || host.Within(at, roots...) && r.kept[at] == nil })
+	maps.DeleteFunc(h.lineages, func(at, from string) bool {
+		// What is in a moved directory has its lineage from that.
+		return obsolete(from) && !r.above[from] || host.Within(at, roots...) && r.kept[at] == nil
+	})
 	for name, dir := range h.dirs {
 		maps.DeleteFunc(dir.first, func(entry string, _ bool) bool { return obsolete(host.Join(name, entry)) })
 		if dir.ctime, dir.merged = 0, nil; len(dir.first) == 0 {

@@ -1,4 +1,4 @@
-"""tree.py show [times]: describe the tree in the working directory.
+"""tree.py show [times] [unlinked]: describe the tree in the working directory.
 tree.py change SEED STEPS: make random changes to it."""
 
 import ctypes
@@ -20,11 +20,11 @@ def walk(path=b"."):
             yield from walk(entry.path)
 
 
-def show(times):
+def show(times, links):
     first_name = {}
     for path in (e.path for e in walk()):
         info = os.lstat(path)
-        line = [path, stat.filemode(info.st_mode), info.st_uid, first_name.setdefault(info.st_ino, path)]
+        line = [path, stat.filemode(info.st_mode), info.st_uid, links and first_name.setdefault(info.st_ino, path)]
         if stat.S_ISLNK(info.st_mode):
             line.append(os.readlink(path))
         else:
@@ -86,6 +86,6 @@ def change(rng, steps):
 
 
 if sys.argv[1] == "show":
-    show(len(sys.argv) > 2)
+    show("times" in sys.argv, "unlinked" not in sys.argv)
 else:
     change(random.Random(int(sys.argv[2])), int(sys.argv[3]))
