@@ -63,7 +63,9 @@ func noteLink(c MountCall) Verdict {
 	}
 	if from, errno := c.path(0, 1, flags); errno == 0 {
 		if to, errno := c.path(2, 3, 0); errno == 0 {
-			c.FS.NoteLink(from, to)
+			if errno = c.FS.NoteLink(from, to); errno != 0 {
+				return Errno(errno)
+			}
 		}
 	}
 	return proceeds()

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/bvisor/bvisor/internal/hostproc"
 	"github.com/bvisor/bvisor/internal/sys"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/host"
@@ -52,26 +53,39 @@ func (op *Op) NoteRename(from, to vfs.Path, flags uint) (done bool, err error) {
 	return false, nil
 }
 
-// NoteLink comes before a guest's link.
-func (op *Op) NoteLink(from, to vfs.Path) {
+// NoteLink comes before a guest's link, which the kernel is to make unless it gives an errno.
+func (op *Op) NoteLink(from, to vfs.Path) unix.Errno {
 	op.settle()
 	source, errno := op.find(from)
 	if errno != 0 {
-		return
+		return 0
 	}
-	source.close()
+	if source.close(); op.mustCopy(source) {
+		return unix.EXDEV
+	}
 	lineage := op.lineageOf(source.path, source.Stat)
 	if lineage == "" {
-		return
+		return 0
 	}
 	target, errno := op.findEntry(to)
 	if errno != 0 {
-		return
+		return 0
 	}
 	defer target.dir.close()
 	if _, errno := host.StatAt(target.dir.FD, target.name, unix.AT_SYMLINK_NOFOLLOW); errno == unix.ENOENT && op.upperOf(target.path()) != "" {
 		op.history.putLineages(target.path(), lineage, nil)
 	}
+	return 0
+}
+
+// mustCopy reports whether a link is one of a local git clone. In a user namespace the new name of a host file has another inode
+// number, which git takes for an attack. It copies the file if it cannot link, and the link would have made a copy too.
+func (op *Op) mustCopy(source object) bool {
+	if op.privileged || !strings.Contains(source.path, "/objects/") || op.upperOf(source.path) == "" || op.isCopiedUp(source.path) {
+		return false
+	}
+	stat := hostproc.Of(op.tid).Stat()
+	return stat != nil && stat[hostproc.StatName] == "(git)"
 }
 
 // Rename implements vfs.Files.
