@@ -73,6 +73,7 @@ func TestAddressSanitizer(t *testing.T) {
 	program := harness.CompileC(t, `#include <stdlib.h>
 int main(int argc, char **argv) { char *volatile p = malloc(8); p[6 + argc] = 1; free(p); }`, "-O0", "-fsanitize=address")
 	got := harness.Compare(t, "", program+"; ASAN_OPTIONS=verbosity=0 "+program+"; LSAN_OPTIONS=verbosity=0 "+program+"\n"+
+		harness.ByEngine("env -i "+program+"; env -i A=1 LSAN_OPTIONS=verbosity=0 "+program+"; env -i cat /proc/self/environ\n", "")+
 		"! "+program+" overflow 2>report; grep -om1 heap-buffer-overflow report")
 	if !strings.Contains(got, "overflow") {
 		t.Errorf("the overflow was not reported: %q", got)

@@ -145,7 +145,7 @@ func taskDirectory(net *object) *object {
 		"status": file(status), "stat": file(stat), "statm": file(statm), "limits": file(limits),
 		"cmdline": file(cmdline), "wchan": text("0"), "mem": refused(),
 
-		"environ": private(0o400, file(verbatim)), "auxv": private(0o400, file(auxiliaryVector)), "io": private(0o400, file(verbatim)),
+		"environ": private(0o400, file(environment)), "auxv": private(0o400, file(auxiliaryVector)), "io": private(0o400, file(verbatim)),
 		"maps": private(0o444, file(mappings)), "smaps": private(0o444, file(mappings)), "smaps_rollup": private(0o444, file(verbatim)),
 
 		"exe":  jump(func(r *request) vfs.Node { return r.task.process().Image().Exe }),
