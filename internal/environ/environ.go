@@ -49,14 +49,14 @@ var credentials = sync.OnceValue(func() *regexp.Regexp {
 		`(?i:authorization:|bearer\s)|-----BEGIN`,
 		`\b(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|hf_|npm_|pypi-|AKIA|ASIA|AIza|eyJ)[\w-]{16}`,
 		// Text that is compiled into a program may be anything.
-		`-X[\s=]\S+=`, `(^|[\s,])-D\s*\w+=\d{0,9}[^\d\s]`, `(^|[\s,])-D\s*\w+=\d{10}`,
+		`-X[\s=]\S+=`, `(^|[\s,='"])-D[\s'"]*[\w.]+=(\d{0,9}[^\d\s]|\d{10})`,
 	}, "|"))
 })
 
 // MayHoldCredentials reports whether the value of a toolchain's variable looks as if it has a secret in it.
 func MayHoldCredentials(value string) bool {
 	// Most values are plain paths, whose names may be anything.
-	if strings.HasPrefix(value, "/") && !strings.ContainsAny(value, "=@? \t\n") {
+	if strings.HasPrefix(value, "/") && !strings.ContainsAny(value, "=@? \t\n") && len(Paths(value)) > strings.Count(value, ":") {
 		return false
 	}
 	return credentials().MatchString(value)

@@ -12,6 +12,7 @@ func TestMayHoldCredentials(t *testing.T) {
 			"https://me:decoy@example.com/x", "/lib:https://decoy@example.com", "https://example.com/x?sig=decoy", "me:decoy@example.com",
 			"-Dstore.password=decoy", "-mod=mod -API_KEY=decoy", "cc --auth-token decoy", "Authorization: Basic decoy",
 			"-----BEGIN PRIVATE KEY-----", "ghp_" + strings.Repeat("d", 36), "-ldflags=-X=main.v=decoy", `-O2 -DNAME="decoy"`, "-DN=12345678901",
+			`-O2 "-DNAME=decoy"`, "-D'NAME=decoy'", "-asmflags=-DNAME=decoy", "/lib:ghp_" + strings.Repeat("d", 36),
 		},
 		false: {
 			"", "/opt/tokenizer:/srv/keys/ca.pem", "/opt/openjdk@17", "/a/node@20:/b/python@3.12", "/home/My Secrets/venv", "src:lib", "ccache gcc",
