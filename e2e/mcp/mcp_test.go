@@ -78,6 +78,18 @@ func TestACommandCanHaveAUser(t *testing.T) {
 	harness.SameLines(t, "exit code: 0\nstdout:\n4321\n", call("run", arguments{"command": "id -u", "user": "4321"}))
 }
 
+func TestAStaleFileIsNamed(t *testing.T) {
+	harness.Require(t, "python3")
+	_, call := connect(t, harness.Fixture(t, "echo old >file"))
+	// With no descriptor to spare, a process cannot be made to map the copy.
+	harness.SameLines(t, "exit code: 0\na process may have read this file's old content after it was written: \"$DIR/file\"\n",
+		call("run", arguments{"command": `python3 -I -B -c '
+import mmap, os, resource
+memory = mmap.mmap(os.open("file", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+os.truncate("file", 1)'`}))
+}
+
 func TestOutputIsCut(t *testing.T) {
 	_, call := connect(t, harness.Dir(t))
 	got := call("run", arguments{"command": "seq 1000000; { printf x; yes é | head -20000 | tr -d '\\n'; } >wide"})
