@@ -100,7 +100,7 @@ func faccessat2(c FileCall) Verdict {
 	if errno != 0 || want == 0 {
 		return Errno(errno)
 	}
-	return Errno(c.FS.Access(n, want))
+	return Errno(c.FS.Predict(n, want))
 }
 
 func readlinkat(c FileCall) Verdict {

@@ -43,9 +43,6 @@ func (op *Op) hostACL(n *Node, name string) acl.List {
 
 // may checks a mask of R_OK, W_OK and X_OK against an object's mode and its ACL, and the capabilities that override them.
 func (op *Op) may(n *Node, a cred.Attributes, want uint32) bool {
-	if want == unix.R_OK && op.cred.LikeSupervisor() && !n.isChanged() && op.cred.May(a, want) {
-		return true // the kernel checks when the file is opened
-	}
 	return acl.May(op.cred, a, want, func() acl.List { return op.acl(n, acl.AccessName) })
 }
 

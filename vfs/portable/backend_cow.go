@@ -36,7 +36,7 @@ func (w cowWriter) statfs(n Node) (unix.Statfs_t, unix.Errno) {
 }
 
 func (w cowWriter) open(n Node, flags int) (Opened, error) {
-	switch errno := w.op.Access(n, accessFor(flags)); {
+	switch errno := w.op.mayOpen(n, flags); {
 	case errno != 0:
 		return Opened{}, errno
 	case n.kind == unix.S_IFREG:

@@ -40,7 +40,7 @@ func (w sharedWriter) open(n Node, flags int) (Opened, error) {
 	if n.kind != unix.S_IFREG {
 		return w.private.open(n, flags)
 	}
-	if errno := op.Access(n, accessFor(flags)); errno != 0 {
+	if errno := op.mayOpen(n, flags); errno != 0 {
 		return Opened{}, errno
 	}
 	o, errno := op.real(&n)
@@ -131,7 +131,7 @@ func (w sharedWriter) create(at place, mode uint32, target string) (Node, unix.E
 			return sys.Errno(err)
 		}
 		if fd, errno := host.OpenAt(dir, at.name, unix.O_PATH|unix.O_NOFOLLOW, 0); errno == 0 {
-			w.setOwnerAndMode(fd, mode)
+			w.setOwnerAndMode(at.dir, fd, mode)
 			sys.Close(fd)
 		}
 		return 0
@@ -148,7 +148,7 @@ func (w sharedWriter) createFile(at place, flags int, mode uint32) (Opened, unix
 	if errno != 0 {
 		return Opened{}, errno
 	}
-	w.setOwnerAndMode(fd, mode)
+	w.setOwnerAndMode(at.dir, fd, mode)
 	st, errno := host.StatFD(fd)
 	if errno != 0 {
 		sys.Close(fd)
@@ -159,9 +159,13 @@ func (w sharedWriter) createFile(at place, flags int, mode uint32) (Opened, unix
 
 // setOwnerAndMode gives a new host object the guests' owner and mode, in place of what the embedder's
 // ids and umask made. Filesystems without owners or modes refuse, which is no failure.
-func (w sharedWriter) setOwnerAndMode(fd int, mode uint32) {
+func (w sharedWriter) setOwnerAndMode(dir Node, fd int, mode uint32) {
 	if user := w.private.op.ownerOnHost(); user.Foreign {
-		_ = unix.Fchownat(fd, "", int(user.UID), int(user.GID), unix.AT_EMPTY_PATH)
+		gid := int(user.GID)
+		if a, _ := w.private.op.attributes(&dir); a.Mode&unix.S_ISGID != 0 {
+			gid = -1 // it has the directory's
+		}
+		_ = unix.Fchownat(fd, "", int(user.UID), gid, unix.AT_EMPTY_PATH)
 	}
 	if st, errno := host.StatFD(fd); errno == 0 && uint32(st.Mode)&0o777 != mode&0o777 && host.KindOf(st) != unix.S_IFLNK {
 		_ = unix.Chmod(sys.FDPath(fd), mode&0o1777|uint32(st.Mode)&unix.S_ISGID)
@@ -176,9 +180,7 @@ func (w sharedWriter) link(n Node, at place) unix.Errno {
 	if n.kind == unix.S_IFLNK && w.decidesView(at) {
 		return unix.EACCES
 	}
-	if op := w.private.op; !op.hostAllows(n, func(a cred.Attributes) bool {
-		return op.rights.Owns(a) || n.kind == unix.S_IFREG && op.rights.May(a, unix.R_OK|unix.W_OK)
-	}) {
+	if op := w.private.op; !op.hostAllows(n, op.rights.Owns) && (n.kind != unix.S_IFREG || !op.mayUseOnHost(n, unix.R_OK|unix.W_OK)) {
 		return unix.EPERM
 	}
 	return w.inDir(at, func(dir int) unix.Errno {

@@ -14,6 +14,20 @@ import (
 // UseRealIDs has the rest of the operation judged as access(2) is.
 func (op *Op) UseRealIDs() { op.cred = op.cred.ForAccess() }
 
+// Predict answers access(2). It is Access, and also says that a file cannot be read if the host would refuse to open it.
+func (op *Op) Predict(n Node, want uint32) unix.Errno {
+	errno := op.Access(n, want)
+	if errno != 0 || want&unix.R_OK == 0 || n.kind != unix.S_IFREG || n.InStore() || n.hostPath() == "" || !op.outranksHost(&n) {
+		return errno
+	}
+	o, errno := op.real(&n)
+	if errno == 0 && (!op.mayRead(o) || unix.Faccessat2(unix.AT_FDCWD, o.Path(), unix.R_OK, unix.AT_EACCESS) == unix.EACCES) &&
+		(n.shared || !op.isEmptyOnHost(&n)) {
+		return unix.EACCES
+	}
+	return 0
+}
+
 // outranksHost reports whether the host can have refused something that the caller, on Linux, would have been given. It has
 // not if the caller has just the supervisor's rights, or if those are root's, and so the filesystem itself has refused.
 func (op *Op) outranksHost(n *Node) bool {
@@ -91,7 +105,7 @@ func (op *Op) mayTakeOut(dir, entry Node) bool {
 // mayMove is mayTakeOut for one end of a rename. A directory that changes parent has its ".." rewritten.
 func (op *Op) mayMove(end, other renameEnd) bool {
 	return op.mayTakeOut(end.dir, end.node) && (!end.node.IsDir() || end.dir.hostPath() == other.dir.hostPath() ||
-		op.hostAllows(end.node, func(a cred.Attributes) bool { return op.rights.May(a, unix.W_OK) }))
+		op.mayUseOnHost(end.node, unix.W_OK))
 }
 
 // ownerOnHost returns who a new object in a shared path is given to. Only root can give files away.

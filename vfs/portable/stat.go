@@ -47,6 +47,17 @@ func (op *Op) Access(n Node, want uint32) unix.Errno {
 	return errno
 }
 
+// mayOpen is Access for an open with these flags. It spares the reading of an ACL that the kernel is about to check.
+func (op *Op) mayOpen(n Node, flags int) unix.Errno {
+	want := accessFor(flags)
+	if want == unix.R_OK && n.kind == unix.S_IFREG && op.cred.LikeSupervisor() && !n.isChanged() {
+		if a, errno := op.attributes(&n); errno != 0 || op.cred.May(a, want) {
+			return errno
+		}
+	}
+	return op.Access(n, want)
+}
+
 // Readlink returns a symlink's text.
 func (op *Op) Readlink(n Node) (string, unix.Errno) {
 	if n.kind != unix.S_IFLNK {

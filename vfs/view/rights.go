@@ -36,17 +36,12 @@ func (v *View) Rights(user *cred.Cred) Rights {
 // Limited reports whether the rights can refuse anything.
 func (r *Rights) Limited() bool { return r.user != nil }
 
-// May checks a mask of R_OK, W_OK and X_OK.
-func (r *Rights) May(a cred.Attributes, want uint32) bool {
-	return r.user == nil || r.user.May(a, want)
-}
-
-// MayUse is May for an object that is at hand, whose ACL counts too.
+// MayUse checks a mask of R_OK, W_OK and X_OK against an object's mode and ACL.
 func (r *Rights) MayUse(o host.Object, want uint32) bool {
 	return r.user == nil || o.Allows(r.user, want)
 }
 
-// CouldUse is the same for Could.
+// CouldUse is MayUse for a user who first changes the mode, if it can.
 func (r *Rights) CouldUse(o host.Object, want uint32) bool {
 	return r.Owns(cred.AttributesOf(o.Stat)) || r.MayUse(o, want)
 }
@@ -56,9 +51,6 @@ func (r *Rights) Owns(a cred.Attributes) bool { return r.user == nil || r.user.O
 
 // InGroup reports whether the user could give a file to a group.
 func (r *Rights) InGroup(gid uint32) bool { return r.user == nil || r.user.InGroup(gid) }
-
-// Could is May for a user who first changes the mode, if it can.
-func (r *Rights) Could(a cred.Attributes, want uint32) bool { return r.Owns(a) || r.May(a, want) }
 
 // MayRemove reports whether a directory's sticky bit lets the user take an entry out.
 func (r *Rights) MayRemove(dir, entry cred.Attributes) bool {
