@@ -21,9 +21,9 @@ func withNamed(script string) string {
 }
 
 const (
-	hostACLs = `mkdir shared plain; echo x | tee listed edited stripped saved plain/file >/dev/null
+	hostACLs = `mkdir shared plain; echo x | tee listed edited stripped saved plain/file shared/old >/dev/null
 setfacl -m u:NAMED:rw listed edited stripped saved; setfacl -dm u:NAMED:rwx,o::- shared; setfacl -dm u:NAMED:r plain`
-	changeACLs = `umask 077; cp -a listed copy; chmod 640 listed; echo more >>edited; setfacl -b stripped; setfacl -k plain
+	changeACLs = `umask 077; cp -a listed copy; chmod 640 listed; echo more | tee -a edited >>shared/old; setfacl -b stripped; setfacl -k plain
 setfacl -m u:NAMED:x plain/file; mkdir shared/dir own; : >shared/dir/file; ln -s file shared/dir/link; setfacl -dm g::w own; : >own/file
 `
 	showACLs = `find . -mindepth 1 ! -type l | sort | xargs getfacl -n; ls -lR | cut -c1-11 | grep '^[-dl]'`

@@ -30,7 +30,9 @@ const closedDecoys = `chmod 755 .; mkdir -p closed/inner searchable; echo public
 // triesToRead is for a guest that is root inside.
 const triesToRead = `[ $(id -u) = 0 ]; cat public; ./unreadable
 	for round in 1 2; do
-		for f in private group unreadable; do refused EACCES cat $f; refused EACCES sh -c "echo >>$f"; refused EACCES truncate -s5 $f; done
+		for f in private group unreadable; do
+			refused EACCES cat $f; refused EACCES sh -c "echo >>$f"; refused EACCES truncate -s5 $f; if [ -r $f ]; then exit 1; fi
+		done
 		for f in closed/file closed/inner/file closed/program; do refused ENOENT cat $f; refused ENOENT stat $f; done
 		refused EACCES env ./private-program
 		empty closed; empty searchable
@@ -77,7 +79,8 @@ func TestRootOverAnOrdinaryCallerReadsNothingMore(t *testing.T) {
 func TestADirectoryThatAnACLClosesIsNotShownEmpty(t *testing.T) {
 	needRoot(t)
 	harness.Require(t, "setfacl")
-	cmd := harness.Command(t, "bash", "-euc", "export LC_ALL=C"+assertions+"refused EACCES ls dir; refused EACCES cat dir/file; refused EACCES cat empty")
+	cmd := harness.Command(t, "bash", "-euc", "export LC_ALL=C"+assertions+`refused EACCES ls dir; refused EACCES cat dir/file; refused EACCES cat empty
+		refused EACCES sh -c ': <dir'; [ ! -r dir ]; [ ! -r empty ]`)
 	cmd.Dir = harness.Fixture(t, fmt.Sprintf("chmod 755 .; mkdir dir; touch dir/file empty; setfacl -m u:%d:- dir empty", setting.UserID))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: setting.UserID, Gid: setting.UserID}}
 	if out, err := cmd.CombinedOutput(); err != nil {
@@ -122,6 +125,27 @@ func TestInnerRootWritesNothingMoreInASharedPath(t *testing.T) {
 	if got := harness.Native(t, dir, "stat -c %u:%g open/new"); got != owner+"\n" {
 		t.Errorf("a new file belongs to %s", got)
 	}
+}
+
+func TestAnACLBindsInnerRootInASharedPath(t *testing.T) {
+	harness.PortableOnly(t, "guests of another user cannot become root")
+	needRoot(t)
+	harness.Require(t, "setfacl")
+	dir := fill(t, `umask 0; chmod 777 .; mkdir dir below; touch file; setfacl -m u:4321:r file; setfacl -m u:4321:rx dir`)
+	asInnerRoot(t, harness.New(t, bvisor.Config{Dir: dir, User: stranger, Share: []string{"."}}), `
+		refused EPERM ln file link; refused EPERM mv dir below; refused EACCES touch dir/new; refused EACCES sh -c 'echo >>file'`)
+}
+
+// What Apply writes keeps another's ownership only where the user could have brought that about.
+func TestApplyMakesNothingInAnothersName(t *testing.T) {
+	harness.PortableOnly(t, "guests of another user cannot become root")
+	needRoot(t)
+	harness.Require(t, "setfattr")
+	dir := fill(t, `chmod 755 .; mkdir kept open open/dir; chmod 777 open; echo x | tee kept/file open/{movable,marked,writable}; chmod 666 open/writable`)
+	sb := harness.New(t, bvisor.Config{Dir: dir, User: stranger})
+	asInnerRoot(t, sb, `cd open; ln ../kept/file linked; mv dir filled; touch filled/new; setfattr -n user.mark marked; mv movable moved; echo >>writable`)
+	must(sb.Apply(harness.Context(t), bvisor.ApplyOptions{Dirs: []string{"open"}}))
+	harness.SameLines(t, "filled 4321\nlinked 4321\nmarked 4321\nmoved 0\nwritable 0\n", harness.Native(t, dir+"/open", "stat -c '%n %u' *"))
 }
 
 func TestInnerRootGainsNothingByApplyOrImport(t *testing.T) {

@@ -2,12 +2,14 @@ package changes
 
 import (
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/threads/cred"
+	"github.com/bvisor/bvisor/vfs/host"
 )
 
 // A guest can become root inside, and change what the sandbox's user could not. This file keeps that from the host.
@@ -24,10 +26,24 @@ func (s *Survey) checkRights(p *plan) error {
 			return fmt.Errorf("write %q: %w; nothing was written", step.Path, errBeyondUser)
 		}
 		if o := step.New; o != nil {
-			o.UID, o.GID = ImportedOwner(s.layer.User, o, s.keptOwner(step))
+			uid, gid := ImportedOwner(s.layer.User, o, s.keptOwner(step))
+			if o.UID = uid; gid != o.GID && !s.inheritsGroup(step.Path, o.GID) {
+				o.GID = gid
+			}
 		}
 	}
 	return nil
+}
+
+// inheritsGroup reports whether the nearest host directory above a path gives that group to what is made below it.
+func (s *Survey) inheritsGroup(name string, gid uint32) bool {
+	for name != "/" {
+		name = path.Dir(name)
+		if dir, errno := s.finder.FindAgain(name, unix.S_IFDIR); errno == 0 {
+			return dir.Stat.Mode&unix.S_ISGID != 0 && dir.Stat.Gid == gid
+		}
+	}
+	return false
 }
 
 // keptOwner returns the attributes of the host object whose owner a step's may have, if any: the user could have edited that one
@@ -36,7 +52,7 @@ func (s *Survey) keptOwner(step *step) cred.Attributes {
 	if o := step.New; o.Source != "" {
 		if found, errno := s.finder.FindAgain(o.Source, o.Kind()); errno == 0 {
 			was := cred.AttributesOf(found.Stat)
-			if s.rights.Owns(was) || was == o.Attributes && sameACLs(o, step.Old) && (o.data == nil || s.rights.MayUse(found, unix.W_OK)) {
+			if s.rights.Owns(was) || was == o.Attributes && sameACLs(o, step.Old) && s.mayBring(found, step) {
 				return was
 			}
 		}
@@ -45,6 +61,24 @@ func (s *Survey) keptOwner(step *step) cred.Attributes {
 		return old.Attributes
 	}
 	return cred.Attributes{}
+}
+
+// mayBring reports whether the user could make another's object into a step's new one, at the step's path.
+func (s *Survey) mayBring(source host.Object, step *step) bool {
+	o, was := step.New, cred.AttributesOf(source.Stat)
+	if !s.rights.MayUse(source, unix.W_OK) {
+		// A directory's entries may be anything by now.
+		if xattrs, _ := xattrsOf(source); o.data != nil || o.IsDir() || !maps.Equal(xattrs, o.Xattrs) {
+			return false
+		}
+	}
+	dir, errno := s.finder.FindAgain(path.Dir(o.Source), unix.S_IFDIR)
+	return o.Source == step.Path || errno == 0 && s.mayChange(dir, &was)
+}
+
+// mayChange reports whether the user could add to a directory, and take out the entry, if there is one.
+func (s *Survey) mayChange(dir host.Object, entry *cred.Attributes) bool {
+	return s.rights.CouldUse(dir, unix.W_OK|unix.X_OK) && (entry == nil || s.rights.MayRemove(cred.AttributesOf(dir.Stat), *entry))
 }
 
 // mayEdit reports whether the user could bring a step about by writing to the host's object, which it does not own.
@@ -77,11 +111,14 @@ func (s *Survey) mayTake(step *step) bool {
 	if errno != 0 {
 		return errno == unix.ENOENT // staging says why
 	}
-	above := cred.AttributesOf(found.Stat)
-	if own := s.nodeAt(dir); was == nil && own.isBuiltin() && own.entry.UID == s.layer.User.UID {
-		return true // the top directory, or a home, that the sandbox gives its user
+	if was != nil {
+		return s.mayChange(found, &was.Attributes)
 	}
-	return s.rights.CouldUse(found, unix.W_OK|unix.X_OK) && (was == nil || s.rights.MayRemove(above, was.Attributes))
+	if s.mayChange(found, nil) {
+		return true
+	}
+	own := s.nodeAt(dir)
+	return own.isBuiltin() && own.entry.UID == s.layer.User.UID // the top directory, or a home, that the sandbox gives its user
 }
 
 // exportedMode returns an object's mode without a setuid or setgid bit that the sandbox's user could not have set.

@@ -255,6 +255,7 @@ func keepAccessControl(self, replaced string) {
 		return
 	}
 	defer sys.Close(fd)
+	_ = unix.Removexattr(self, acl.AccessName) // the directory's default list may open it to more users
 	for _, name := range [...]string{acl.AccessName, "security.selinux"} {
 		if size, _ := unix.Getxattr(sys.FDPath(fd), name, nil); size > 0 {
 			value := make([]byte, size)

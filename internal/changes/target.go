@@ -16,7 +16,7 @@ var (
 	ErrOutOfOrder = errors.New("it comes after members that are below it")
 	ErrNoRoom     = errors.New("it does not fit in the sandbox's disk limit")
 	ErrLinkOuter  = errors.New("it is a hard link to something that is not an earlier file of the archive")
-	ErrNotOwned   = errors.New("it changes a directory that the sandbox's user does not own")
+	ErrNotOwned   = errors.New("it changes a directory that the sandbox's user does not own; import it with root as that user")
 )
 
 // LeadsThrough is the error for a member below a path that is no directory.

@@ -317,6 +317,9 @@ func (im *importer) create(at entry, o *changes.Object, replaced cred.Attributes
 	}
 	made, errno := im.op.step(at.dir, at.name)
 	if err = sys.Err(errno); err == nil {
+		for _, inherited := range [...]string{acl.AccessName, acl.DefaultName} {
+			_ = unix.Removexattr(made.Path(), inherited) // most have none
+		}
 		err = im.applyAttributes(made, o, replaced)
 		_ = unix.UtimesNanoAt(at.dir.FD, at.name, []unix.Timespec{o.Mtime, o.Mtime}, unix.AT_SYMLINK_NOFOLLOW) // it is the supervisor's own
 		made.close()
