@@ -2,7 +2,7 @@ PYTHON ?= python3
 # For example: make test-python PYTESTFLAGS='-k fork'. They go to unittest.
 PYTESTFLAGS ?=
 
-.PHONY: test-python lint-python bench-python dist-wheels test-dist-python bin/as test-adapters test-fleet test-extras-short bench-fleet
+.PHONY: test-python lint-python bench-python dist-wheels test-dist-python bin/as test-adapters test-fleet test-extras-short short-adapters short-fleet bench-fleet
 
 test-sdks: test-python
 lint: lint-python
@@ -33,10 +33,17 @@ test-adapters: build bin/as
 test-fleet: build bin/as
 	$(EXTRAS) fleet own -m pytest test_fleet.py $(EXTRASFLAGS)
 
-# For CI: one setting, fewer episodes, and without the cases that mostly wait. The two run side by side.
+# For CI: an agent in each framework, and a node's death among fewer episodes. The two run side by side.
 test-extras-short: build bin/as
-	@$(MAKE) --no-print-directory -k -j2 -O -o build -o bin/as test-adapters test-fleet BVISOR_TEST_SETTINGS=own EPISODES=60 \
-		EXTRASFLAGS='-k "not (timeout_kills or large or entry_point or native_too or glob or grep or test_fleet) or outlast or remote"'
+	@$(MAKE) --no-print-directory -k -j2 -O short-adapters short-fleet
+
+short-adapters:
+	$(EXTRAS) adapters own $(ADAPTER_TESTS) test_inspect.py test_openai_agents.py test_deepagents.py::test_an_agent \
+		test_deepagents.py::TestSuite::test_upload_download_roundtrip -k 'not (timeout or large or entry_point or editor)'
+
+short-fleet:
+	EPISODES=40 $(EXTRAS) fleet own -m pytest test_fleet.py::test_a_remote_sandbox_has_the_methods_of_a_local_one \
+		test_fleet.py::test_episodes_outlast_a_node
 
 bench-fleet: build bin/as
 	$(EXTRAS) fleet own bench_fleet.py

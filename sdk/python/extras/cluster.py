@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -17,8 +18,18 @@ def add_node(cluster, cpus=1):
         memory=8 << 30,
         object_store_memory=100 << 20,
         include_dashboard=False,
+        no_monitor=True,
         node_ip_address="127.0.0.1",
     )
+
+
+def kill_node(cluster, node):
+    """Kill a node's raylet and its workers together. Without it, they would live on until Ray's health checks fail."""
+    (raylet,) = (each.process.pid for each in node.all_processes["raylet"])
+    for pid in [raylet, *(pid for pid, parent, _ in processes() if parent == raylet)]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    cluster.remove_node(node, allow_graceful=False)
 
 
 @contextlib.contextmanager
@@ -36,15 +47,21 @@ def running(*cpus):
         cluster.shutdown()
 
 
+def processes():
+    """Yield the id, the parent's id and the name of each process in this PID namespace."""
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            name, _, rest = (path / "stat").read_text().partition("(")[2].rpartition(")")
+            yield int(path.name), int(rest.split()[1]), name
+
+
 def remains():
     """List bVisor's processes, guests that sleep, and stores, but not the server of this program's own SDK."""
-    found = glob.glob("/dev/shm/.bvisor-*")
-    for path in glob.glob("/proc/[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            name, _, rest = Path(path).read_text().partition("(")[2].rpartition(")")
-            if name.startswith(("bvisor", "sleep", "ray::Worker")) and int(rest.split()[1]) != os.getpid():
-                found.append(f"{path} {name}")
-    return found
+    return glob.glob("/dev/shm/.bvisor-*") + [
+        f"{pid} {name}"
+        for pid, parent, name in processes()
+        if name.startswith(("bvisor", "sleep", "ray::Worker")) and parent != os.getpid()
+    ]
 
 
 def eventually(condition, seconds=60):

@@ -38,63 +38,6 @@ def node():
     return ray.get_runtime_context().get_node_id()
 
 
-def test_episodes_outlast_a_node(cluster):
-    def episode(sb, task):
-        # A sandbox that was used twice would have two lines.
-        return sb.bash(f"echo {task} >>log; cat prepared log", check=True).stdout_text, node()
-
-    def hold(sb):
-        sb.bash("true")
-        return sb.spawn("sleep 600")
-
-    with Sandbox(CONFIG) as template:
-        template.write_file("prepared", "task ")
-        fleet = Fleet(CONFIG, template=template, sandboxes_per_worker=4)
-    with fleet:
-        # Fill every node, so that each has a worker, and keep one sandbox on each.
-        held = [fleet.sandbox() for _ in range(12)]
-        by_worker = {sb._handle.connection: sb for sb in held}
-        for sb in set(held) - set(by_worker.values()):
-            sb.close()
-        sleepers = [hold(sb) for sb in by_worker.values()]
-        assert len(sleepers) == 3
-
-        arrivals, futures = collections.Counter(), []
-
-        def submit(count):
-            for task in range(len(futures), len(futures) + count):
-                futures.append(fleet.submit(episode, task))
-                futures[-1].add_done_callback(lambda _, task=task: arrivals.update([task]))
-
-        submit(EPISODES // 2)
-        victim = next(iter(cluster.worker_nodes))
-        eventually(lambda: any(f.done() and f.result()[1] == victim.node_id for f in futures))
-        for process in victim.all_processes["raylet"]:
-            process.process.kill()
-        assert not all(f.done() for f in futures)
-        cluster.remove_node(victim, allow_graceful=False)
-        newcomer = local.add_node(cluster)
-
-        eventually(lambda: sum(sb.closed for sb in by_worker.values()) == 1)
-        for sb, sleeper in zip(by_worker.values(), sleepers, strict=True):
-            if sb.closed:
-                with pytest.raises(bvisor.ServerError, match="lost the sandbox's worker"):
-                    sleeper.wait()
-            else:
-                assert sleeper.poll() is None and sb.read_file("prepared") == b"task "
-
-        # The seventh of these has room only on the new node, however soon the first half has ended.
-        for sb in [fleet.sandbox() for _ in range(7)]:
-            sb.close()
-        submit(EPISODES - len(futures))
-        results = [future.result(timeout=300) for future in futures]
-    assert [text for text, _ in results] == [f"task {task}\n" for task in range(EPISODES)]
-    assert arrivals == collections.Counter(range(EPISODES))
-    nodes = collections.Counter(where for _, where in results)
-    assert len(nodes) == 4 and nodes[newcomer.node_id] > 0
-    print("episodes by node:", sorted(nodes.values()))
-
-
 def test_a_remote_sandbox_has_the_methods_of_a_local_one():
     with Fleet(CONFIG, max_workers=1, sandboxes_per_worker=2) as fleet:
         with fleet.sandbox() as sb:
@@ -239,3 +182,65 @@ def test_sandboxes_end_with_their_driver(cluster, ending):
             driver.kill()
         driver.communicate()
     assert driver.returncode == (-signal.SIGKILL if ending == "killed" else 0)
+
+
+# It is the last, since Ray goes on choosing a dead node until its health checks have failed.
+def test_episodes_outlast_a_node(cluster, tmp_path):
+    victim = next(iter(cluster.worker_nodes))
+    victim_id = victim.node_id
+
+    def episode(sb, task):
+        if task >= EPISODES // 4 and node() == victim_id:  # So some are sure to be running when it dies.
+            (tmp_path / str(task)).touch()
+            sb.bash("sleep 600")
+        # A sandbox that was used twice would have two lines.
+        return sb.bash(f"echo {task} >>log; cat prepared log", check=True).stdout_text, node()
+
+    def hold(sb):
+        sb.bash("true")
+        return sb.spawn("sleep 600")
+
+    with Sandbox(CONFIG) as template:
+        template.write_file("prepared", "task ")
+        fleet = Fleet(CONFIG, template=template, sandboxes_per_worker=4)
+    with fleet:
+        # Fill every node, so that each has a worker, and keep one sandbox on each.
+        held = [fleet.sandbox() for _ in range(12)]
+        by_worker = {sb._handle.connection: sb for sb in held}
+        for sb in set(held) - set(by_worker.values()):
+            sb.close()
+        sleepers = [hold(sb) for sb in by_worker.values()]
+        assert len(sleepers) == 3
+
+        arrivals, futures = collections.Counter(), []
+
+        def submit(count):
+            for task in range(len(futures), len(futures) + count):
+                futures.append(fleet.submit(episode, task))
+                futures[-1].add_done_callback(lambda _, task=task: arrivals.update([task]))
+
+        submit(EPISODES // 4)
+        assert not concurrent.futures.wait(futures, 300).not_done
+        submit(EPISODES // 4)
+        eventually(lambda: os.listdir(tmp_path))
+        local.kill_node(cluster, victim)
+        newcomer = local.add_node(cluster)
+
+        eventually(lambda: sum(sb.closed for sb in by_worker.values()) == 1)
+        for sb, sleeper in zip(by_worker.values(), sleepers, strict=True):
+            if sb.closed:
+                with pytest.raises(bvisor.ServerError, match="lost the sandbox's worker"):
+                    sleeper.wait()
+            else:
+                assert sleeper.poll() is None and sb.read_file("prepared") == b"task "
+
+        # The seventh of these has room only on the new node, however soon the first half has ended.
+        for sb in [fleet.sandbox() for _ in range(7)]:
+            sb.close()
+        submit(EPISODES - len(futures))
+        results = [future.result(timeout=300) for future in futures]
+    assert [text for text, _ in results] == [f"task {task}\n" for task in range(EPISODES)]
+    assert arrivals == collections.Counter(range(EPISODES))
+    nodes = collections.Counter(where for _, where in results)
+    assert len(nodes) == 4 and nodes[newcomer.node_id] > 0
+    print("episodes by node:", sorted(nodes.values()))

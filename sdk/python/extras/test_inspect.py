@@ -40,26 +40,35 @@ def test_the_entry_point_names_the_sandbox():
     assert subprocess.check_output([sys.executable, "-c", find], text=True) == "bvisor.inspect_ai\n"
 
 
+def evaluate(tools, calls, **sample):
+    """Run an agent that makes the calls, and return the tools' answers."""
+    outputs = [ModelOutput.for_tool_call("mockllm", *call) for call in calls]
+    outputs.append(ModelOutput.from_content("mockllm", "done"))
+    for output in outputs:
+        output.usage = ModelUsage()  # Or it would fetch a tokenizer, to count.
+    solver = [use_tools(tools), generate()]
+    task = Task([Sample("go", target="done", **sample)], solver=solver, scorer=includes(), sandbox="bvisor")
+    (log,) = eval(task, model=get_model("mockllm/model", custom_outputs=outputs), display="none")
+    assert log.status == "success", log.error.message
+    return [message for message in log.samples[0].messages if message.role == "tool"]
+
+
 def test_an_evaluation(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "answers").write_text("forty-two")
-    script = f"cat given made; cat {os.path.abspath(__file__)} {tmp_path}/answers; cat /tmp/edited"
-    outputs = [
-        ModelOutput.for_tool_call(
-            "mockllm", "text_editor", {"command": "create", "path": "/tmp/edited", "file_text": "c"}
-        ),
-        ModelOutput.for_tool_call("mockllm", "bash", {"command": script}),
-        ModelOutput.from_content("mockllm", "done"),
+    call = ("bash", {"command": f"cat given made; cat {os.path.abspath(__file__)} {tmp_path}/answers"})
+    (ran,) = evaluate([bash()], [call], files={"given": "a"}, setup="#!/bin/sh\nprintf b >made")
+    assert ran.text.endswith("ab") and ran.text.count("No such file") == 2, ran.text
+
+
+def test_the_editor_that_inspect_installs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    calls = [
+        ("text_editor", {"command": "create", "path": "/tmp/edited", "file_text": "c"}),
+        ("bash", {"command": "cat /tmp/edited"}),
     ]
-    for output in outputs:
-        output.usage = ModelUsage()  # Or it would fetch a tokenizer, to count.
-    sample = Sample("go", target="done", files={"given": "a"}, setup="#!/bin/sh\nprintf b >made")
-    task = Task([sample], solver=[use_tools(bash(), text_editor()), generate()], scorer=includes(), sandbox="bvisor")
-    (log,) = eval(task, model=get_model("mockllm/model", custom_outputs=outputs), display="none")
-    assert log.status == "success", log.error
-    edited, ran = (message for message in log.samples[0].messages if message.role == "tool")
-    assert edited.error is None
-    assert ran.text.endswith("abc") and ran.text.count("No such file") == 2, ran.text
+    edited, ran = evaluate([bash(), text_editor()], calls)
+    assert (edited.error, ran.text) == (None, "c")
 
 
 async def test_settings_come_from_a_file(tmp_path):
