@@ -153,11 +153,12 @@ func TestAMountOfTheWholeHost(t *testing.T) {
 
 func TestMountsAreListed(t *testing.T) {
 	harness.InOneSetting(t)
-	harness.Require(t, "findmnt")
+	harness.Require(t, "findmnt", "python3")
 	dir := harness.Fixture(t, "mkdir p q")
 	sb := harness.New(t, mounted(t, dir, "p:/workspace", "q:/workspace/a b\nc:ro"))
 	harness.SameLines(t, "/workspace rw\n/workspace/a\\040b\\012c ro\n2\n", harness.Bash(t, sb,
 		`grep ' /workspace' /proc/mounts | cut -d' ' -f2,4 | cut -d, -f1; findmnt -nR /workspace | wc -l`))
+	harness.SameLines(t, "0 1\n", harness.Bash(t, sb, `python3 -Sc 'import os; print(*(os.statvfs(d).f_flag & os.ST_RDONLY for d in [".", *os.listdir()]))'`))
 }
 
 func TestBadMounts(t *testing.T) {

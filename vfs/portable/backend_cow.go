@@ -32,6 +32,9 @@ func (w cowWriter) statfs(n Node) (unix.Statfs_t, unix.Errno) {
 	} else if name, _ := w.op.PathOf(n); host.Within(name, "/dev") {
 		info.Type = unix.TMPFS_MAGIC // as /proc/mounts says, wherever the store is
 	}
+	if n.isReadOnly() {
+		info.Flags |= unix.ST_RDONLY
+	}
 	return info, errno
 }
 
