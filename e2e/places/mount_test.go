@@ -1,9 +1,12 @@
 package places
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor"
 	"github.com/bvisor/bvisor/e2e/harness"
@@ -18,6 +21,24 @@ func TestTheEdgesOfAMount(t *testing.T) {
 		pwd -P; cd -P ../..; pwd -P; ls; cat p/absolute; $PWD/p/script; p/readlink /proc/self/exe; readlink /proc/self/fd/3 3<p/file
 		fails 'No such file' cat p/up; echo mine >beside; cat p/up
 		fails busy rmdir p; fails busy mv p q; fails busy mv /deep /shallow; ls / | grep -qx deep`))
+}
+
+// The supervisor is in another mount namespace than the kernel engine's guests, where their mount points are not busy.
+func TestTheAPICannotRemoveAMountPoint(t *testing.T) {
+	harness.InOneSetting(t)
+	dir := hostDir(t, "mkdir p empty; : >p/other; : >p/shared; : >file")
+	cfg := mounted(t, dir, "p:/workspace", "empty:/workspace/dir", "file:/workspace/file:ro")
+	cfg.Share = []string{"shared"}
+	sb := harness.New(t, cfg)
+	for _, name := range []string{"dir", "file", "shared"} {
+		if err := sb.Remove(name); !errors.Is(err, unix.EBUSY) {
+			t.Errorf("Remove(%q): %v", name, err)
+		}
+		if sb.Rename(name, "moved") == nil || sb.Rename("other", name) == nil {
+			t.Errorf("%q was moved or replaced", name)
+		}
+	}
+	harness.SameLines(t, "dir\nfile\nother\nshared\n", harness.Bash(t, sb, "ls"))
 }
 
 func TestASourceHasOneCopy(t *testing.T) {

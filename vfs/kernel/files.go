@@ -216,12 +216,17 @@ func (op *Op) Mknod(p vfs.Path, mode uint32) (n Node, errno unix.Errno) {
 	return n, errno
 }
 
-// mayRemove is checkMode for taking a name out of a directory.
+// mayRemove is checkMode for taking a name out of a directory. It also refuses a mount point, which from outside
+// the guests' namespace the kernel would unmount and remove.
 func (op *Op) mayRemove(at entry) unix.Errno {
+	name := strings.TrimRight(at.name, "/")
+	st, errno := host.StatAt(at.dir.FD, name, unix.AT_SYMLINK_NOFOLLOW)
+	if errno == 0 && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 && name != "." && name != ".." {
+		return unix.EBUSY
+	}
 	if !op.cred.Foreign {
 		return 0
 	}
-	st, errno := host.StatAt(at.dir.FD, strings.TrimRight(at.name, "/"), unix.AT_SYMLINK_NOFOLLOW)
 	if errno = cmp.Or(errno, op.checkMode(at.dir, unix.W_OK)); errno != 0 {
 		return errno
 	}
