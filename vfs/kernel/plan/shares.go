@@ -28,10 +28,10 @@ func (p *Planner) share(n *Node, dir above) *Node {
 		if !host.Within(point, n.Path) {
 			continue
 		}
-		o, errno := p.tree.Open(point)
-		if errno == unix.ENOENT {
+		switch o, errno := p.tree.Open(point); errno {
+		case unix.ENOENT:
 			return p.fail("it cannot keep the mount %q hidden inside the shared path %q", point, n.Path)
-		} else if errno == 0 {
+		case 0:
 			sys.Close(o.FD)
 		}
 	}
