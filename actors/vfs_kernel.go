@@ -20,7 +20,7 @@ func (v *vfsActor) planMounts(files vfs.Options, setup *wire.Setup) (err error) 
 	s := v.sandbox
 	options, machine := &s.options, s.limits.machine()
 	v.mounts, err = kernel.New(kernel.Options{
-		Options: files, Workplaces: options.workplaces(), Exact: options.Engine == Auto && files.From == nil,
+		Options: files, Dir: options.Policy.Dir, Workplaces: options.workplaces(), Exact: options.Engine == Auto && files.From == nil,
 		ProcFiles:  func() map[string][]byte { return procfs.LimitFiles(machine) },
 		ProcessOne: procfs.ProcessOneFiles(),
 		Running:    func() bool { return len(s.commands) > 0 },

@@ -1,9 +1,11 @@
 package security
 
 import (
+	"errors"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -181,6 +183,54 @@ func TestTheKernelEngineRefusesWhatItCannotHide(t *testing.T) {
 		"hidden inside the shared path": {Dir: dir, Hide: []string{"sub/key"}, Share: []string{dir}},
 	} {
 		harness.KernelRefuses(t, cfg, reason)
+	}
+}
+
+func TestALaterLinkToAHiddenFileStopsCommands(t *testing.T) {
+	harness.KernelOnly(t)
+	dir := fill(t, "mkdir keys; echo "+secret+" >key")
+	sb := harness.New(t, bvisor.Config{Dir: dir, Hide: []string{"key", "keys", "later/key"}})
+	for _, hidden := range []string{"key", "keys/new", "later/key"} {
+		check(t, sb, "hidden link")
+		harness.Native(t, dir, "mkdir -p later; echo "+secret+" >>"+hidden+"; ln "+hidden+" link")
+		if out, err := sb.Command(harness.Context(t), "cat", "link").Output(); !errors.Is(err, bvisor.ErrEngine) {
+			t.Errorf("a link to %s: read %q, with %v", hidden, out, err)
+		}
+		if content, err := sb.ReadFile("link"); !errors.Is(err, bvisor.ErrEngine) {
+			t.Errorf("a link to %s: the API read %q, with %v", hidden, content, err)
+		}
+		do(os.Remove(dir + "/link"))
+	}
+}
+
+// A mount stays with its object. Guests must not go on with that, as if it were what the host has at the path.
+func TestAMountThatTheHostHasReplacedStopsCommands(t *testing.T) {
+	harness.KernelOnly(t)
+	const replaceDir = "mv dir old; mkdir dir; echo new >dir/file"
+	for name, c := range map[string]struct {
+		cfg  bvisor.Config
+		edit string
+	}{
+		"shared directory":  {bvisor.Config{Share: []string{"dir"}}, replaceDir},
+		"shared file":       {bvisor.Config{Share: []string{"dir/file"}}, "sed -i s/old/new/ dir/file"},
+		"working directory": {bvisor.Config{Strict: true, Dir: "dir"}, replaceDir},
+		"file that grows":   {bvisor.Config{Hide: []string{"dir"}, Expose: []string{"dir/file"}}, "echo new >dir/file; truncate -s 2M dir/file"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := fill(t, "mkdir dir; echo old >dir/file")
+			c.cfg.Dir = filepath.Join(dir, c.cfg.Dir)
+			sb := harness.New(t, c.cfg)
+			check(t, sb, "echo work >/tmp/work")
+			harness.Native(t, dir, c.edit)
+			if out, err := sb.Command(harness.Context(t), "head", "-c3", dir+"/dir/file").Output(); !errors.Is(err, bvisor.ErrEngine) {
+				t.Errorf("read %q, with %v", out, err)
+			}
+			fork := must(sb.Fork(harness.Context(t)))
+			defer fork.Close()
+			if got := check(t, fork, "cat /tmp/work; head -c3 "+dir+"/dir/file"); got != "work\nnew" {
+				t.Errorf("the fork read %q", got)
+			}
+		})
 	}
 }
 

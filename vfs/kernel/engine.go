@@ -56,7 +56,8 @@ var Privileged = sync.OnceValue(func() bool {
 // Options configures an engine. Of vfs.Options it does not use StoreFD, Listener, Proc or the quota's meter.
 type Options struct {
 	vfs.Options
-	// Workplaces are the directories in which guests are likely to write.
+	// Dir is the working directory, and Workplaces are all those in which guests are likely to write.
+	Dir        string
 	Workplaces []string
 	// Exact refuses a plan under which some of the host's files would behave differently.
 	Exact bool
@@ -79,6 +80,7 @@ type Engine struct {
 	host       *host.Tree
 	planner    *plan.Planner
 	plan       *plan.Plan
+	drift      *plan.Drift
 	script     *plan.Script
 
 	store *store.Store
@@ -132,6 +134,7 @@ func New(options Options) (*Engine, error) {
 		e.host.Close()
 		return nil, err
 	}
+	e.drift = plan.NewDrift(e.planner, options.View.Places().RealPath(options.Dir))
 	return e, nil
 }
 
@@ -277,15 +280,16 @@ func (e *Engine) AfterCommand() {
 	e.catchUp()
 }
 
-// refresh fails, and so keeps a command from starting, for as long as the host has a name for a hidden file that would show.
+// refresh fails, and so keeps a command from starting, for as long as the host has a name for a hidden file that would show, or
+// the mounts cannot show what it has.
 func (e *Engine) refresh() error {
-	if err := e.planner.CheckSecrets(); err != nil {
+	if err := e.drift.CheckSecrets(); err != nil {
 		return err
 	}
 	if err := e.showHost(); err != nil {
 		return fmt.Errorf("show the host's changes: %w", err)
 	}
-	return nil
+	return e.drift.CheckMounts(e.plan, e.host)
 }
 
 // showHost is for a moment at which a host edit that has already been made must show.

@@ -43,7 +43,7 @@ func (v *View) HidesLink(st *host.Stat) bool {
 	if v.secrets.files == nil {
 		v.secrets.files = map[host.ID]string{}
 		for _, root := range v.secrets.paths {
-			v.eachSecretFile(root, func(path string, st *host.Stat) { v.secrets.files[host.IDOf(st)] = path })
+			v.eachSecretFile(root, func(string) {}, func(path string, st *host.Stat) { v.secrets.files[host.IDOf(st)] = path })
 		}
 	}
 	path, found := v.secrets.files[host.IDOf(st)]
@@ -55,8 +55,8 @@ func (v *View) HidesLink(st *host.Stat) bool {
 	return errno == 0 && host.IDOf(now) == host.IDOf(st)
 }
 
-// eachSecretFile finds the hidden regular files at and below root, nearest first.
-func (v *View) eachSecretFile(root string, found func(string, *host.Stat)) {
+// eachSecretFile finds the hidden regular files at and below root, nearest first. It calls enter before it reads a directory.
+func (v *View) eachSecretFile(root string, enter func(dir string), found func(string, *host.Stat)) {
 	var dirs []string
 	visit := func(path string, kind uint32) {
 		if kind == unix.S_IFDIR {
@@ -70,6 +70,7 @@ func (v *View) eachSecretFile(root string, found func(string, *host.Stat)) {
 	visit(root, kindAt(root))
 	for budget := maxSecretScan; len(dirs) > 0 && budget > 0; dirs = dirs[1:] {
 		dir := dirs[0]
+		enter(dir)
 		eachEntry(dir, budget, func(name string, kind uint32) {
 			budget--
 			visit(host.Join(dir, name), kind)

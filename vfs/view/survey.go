@@ -3,6 +3,8 @@ package view
 import (
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/bvisor/bvisor/internal/hostproc"
 	"github.com/bvisor/bvisor/vfs/host"
 )
@@ -51,11 +53,32 @@ func (v *View) HostMounts() []*hostproc.Mount { return v.mounts }
 // Pattern returns one of the patterns that the view hides by, or "".
 func (v *View) Pattern() string { return v.pattern }
 
-// SecretFiles returns the hidden regular files whose other names are to be hidden too.
+// SecretFiles returns the hidden regular files whose other names are to be hidden too. It looks only in the hidden paths that
+// existed when the view was made.
 func (v *View) SecretFiles() (paths []string) {
 	for _, root := range v.secrets.paths {
-		v.eachSecretFile(root, func(path string, _ *host.Stat) { paths = append(paths, path) })
+		v.eachSecretFile(root, func(string) {}, func(path string, _ *host.Stat) { paths = append(paths, path) })
 	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// SearchSecretFiles is SecretFiles for all the hidden paths that exist now. It calls enter before it reads a directory in which the
+// host could add one.
+func (v *View) SearchSecretFiles(enter func(dir string)) (paths []string) {
+	var search func(name string, kind uint32, r *rule)
+	search = func(name string, kind uint32, r *rule) {
+		if r.effect == hide && (r.reason == RuleHide || r.reason == RuleCredentials) {
+			v.eachSecretFile(name, enter, func(path string, _ *host.Stat) { paths = append(paths, path) })
+		}
+		if kind == unix.S_IFDIR && len(r.below) > 0 {
+			enter(name)
+			for _, entry := range entriesNamed(name, r.below) {
+				search(host.Join(name, entry.Name), entry.Kind, r.below[entry.Name])
+			}
+		}
+	}
+	search("/", unix.S_IFDIR, &v.rules)
 	slices.Sort(paths)
 	return slices.Compact(paths)
 }

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"path"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor/vfs/host"
@@ -12,16 +14,28 @@ func (p *Planner) CheckSecrets() error {
 		path string
 		left uint32
 	}
-	files := map[host.ID]linked{}
+	// A bind mount gives one link several paths.
+	type link struct {
+		dir  host.ID
+		name string
+	}
+	files, counted := map[host.ID]linked{}, map[link]bool{}
 	for _, name := range p.secrets {
-		if st, errno := host.Lstat(name); errno == 0 && st.Nlink > 1 && host.KindOf(st) == unix.S_IFREG {
-			file, seen := files[host.IDOf(st)]
-			if !seen {
-				file = linked{name, st.Nlink}
-			}
-			file.left--
-			files[host.IDOf(st)] = file
+		st, errno := host.Lstat(name)
+		if errno != 0 || st.Nlink < 2 || host.KindOf(st) != unix.S_IFREG {
+			continue
 		}
+		file, seen := files[host.IDOf(st)]
+		if !seen {
+			file = linked{name, st.Nlink}
+		}
+		if dir, errno := host.Lstat(path.Dir(name)); errno == 0 && file.left > 0 {
+			if l := (link{host.IDOf(dir), path.Base(name)}); !counted[l] {
+				counted[l] = true
+				file.left--
+			}
+		}
+		files[host.IDOf(st)] = file
 	}
 	for _, file := range files {
 		if file.left > 0 {

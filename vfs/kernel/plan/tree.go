@@ -68,18 +68,11 @@ type Plan struct {
 	Compromise string
 
 	// consulted has the version of each host object that the plan depends on.
-	consulted map[string]host.Version
+	consulted versions
 }
 
 // Outdated reports whether the host has changed in a way that may call for another plan.
-func (p *Plan) Outdated() bool {
-	for path, was := range p.consulted {
-		if st, errno := host.Lstat(path); errno != 0 || host.VersionOf(st) != was {
-			return true
-		}
-	}
-	return false
-}
+func (p *Plan) Outdated() bool { return p.consulted.outdated() }
 
 // Find returns the node of a clean absolute path, or nil.
 func (p *Plan) Find(path string) *Node {
