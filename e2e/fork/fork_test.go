@@ -177,7 +177,10 @@ func TestForkKeepsThePolicyThatItsParentStartedWith(t *testing.T) {
 
 func TestResetDiscardsChangesAndProcesses(t *testing.T) {
 	parent, stores := prepared(t)
-	const hostView = `find . -printf '%p %y %m %i %T@\n' | sort; cat edited dir/sub/f /etc/hosts; ls -A /tmp`
+	hostView := `find . -printf '%p %y %m %i %T@\n' | sort; cat edited dir/sub/f /etc/hosts; ls -A /tmp`
+	if harness.UserOverlay() { // the working directory is part of the mask, and has another inode number in each sandbox
+		hostView = `stat -c '%a %y' .; ` + strings.Replace(hostView, "find .", "find . -mindepth 1", 1)
+	}
 	changed := harness.Bash(t, parent, describe)
 	child := fork(t, parent)
 	harness.Bash(t, parent, "[ ! -w /etc/hosts ] || echo x >>/etc/hosts; (for i in $(seq 2000); do echo x >busy; sleep 0.01; done) >/dev/null 2>&1 &")

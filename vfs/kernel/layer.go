@@ -19,6 +19,9 @@ import (
 	"github.com/bvisor/bvisor/vfs/kernel/store"
 )
 
+// maxLooks bounds how often the entries of a directory are examined, while guests keep replacing them.
+const maxLooks = 16
+
 // source gives the upper layers to package changes. It implements changes.Source.
 type source struct{ *Engine }
 
@@ -52,6 +55,8 @@ type layerReader struct {
 	// indexed has, by upper inode, the host files with several names that have been copied up.
 	indexed map[uint64]indexedFile
 	pinning bool
+	// missed is set when a file has gone between being listed and being pinned.
+	missed bool
 }
 
 // place is where an object of an upper layer is.
@@ -153,7 +158,7 @@ func (r *layerReader) file(at place, item *store.Item) *changes.Entry {
 	if item.Kind == unix.S_IFREG && (!unedited || !r.isClosedToGuests(item.Stat)) {
 		data := r.pins.add(at.upper)
 		if e.Data, r.layer.Pinned = data, append(r.layer.Pinned, data); r.pinning {
-			r.pin(data)
+			r.missed = r.pin(data)
 		}
 	}
 	return e
@@ -224,7 +229,7 @@ func (r *layerReader) dir(at place, item *store.Item) (*changes.Entry, error) {
 		return nil, fmt.Errorf("list %q: %w", at.path, errno)
 	}
 	e.Entries = make(map[string]*changes.Entry, len(items))
-	for i := range items {
+	for i, most := 0, len(items)*maxLooks; i < len(items); i++ {
 		child := &items[i]
 		inside := place{path: host.Join(at.path, child.Name), upper: at.upper + "/" + child.Name}
 		switch {
@@ -242,8 +247,17 @@ func (r *layerReader) dir(at place, item *store.Item) (*changes.Entry, error) {
 			inside.lineage = host.Join(at.lineage, child.Name)
 		}
 		var err error
+		r.missed = false
 		if e.Entries[child.Name], err = r.entryOf(inside, child); err != nil {
 			return nil, err
+		}
+		if r.missed && !child.IsDir() && len(items) < most { // what is there now takes its place
+			delete(e.Entries, child.Name)
+			delete(r.linked, child.Ino)
+			delete(r.names, child.Ino)
+			if now, errno := r.store.Examine(inside.upper); errno == 0 {
+				items = append(items, now)
+			}
 		}
 	}
 	return e, nil

@@ -37,17 +37,23 @@ func (p *pins) add(name string) *data {
 }
 
 // pin does what it can. A file that it cannot link is still read by its own name, if it keeps that.
-func (e *Engine) pin(d *data) {
+// It reports whether a guest has already taken the file from that name.
+func (e *Engine) pin(d *data) (gone bool) {
 	delete(e.pins.waiting, d)
 	fd, errno := e.store.Open(d.name, unix.O_PATH)
 	if errno != 0 {
-		return
+		return errno == unix.ENOENT || errno == unix.ENOTDIR || errno == unix.ELOOP
 	}
 	defer sys.Close(fd)
+	if st, errno := host.StatFD(fd); errno == 0 && host.KindOf(st) != unix.S_IFREG {
+		return true
+	}
 	e.pins.serial++
-	if name := store.Pins + "/" + strconv.Itoa(e.pins.serial); e.store.Link(fd, name) == 0 {
+	name := store.Pins + "/" + strconv.Itoa(e.pins.serial)
+	if errno = e.store.Link(fd, name); errno == 0 {
 		d.name, d.pinned = name, true
 	}
+	return errno == unix.ENOENT
 }
 
 // beforeChange comes before anything that could change the upper layers.
