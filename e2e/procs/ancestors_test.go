@@ -24,5 +24,9 @@ for p in above:
             pass`), "True 1 0 {True}\ninit ['init'] sleeping 0 1\n52")
 	harness.Require(t, "ps")
 	expect(t, sandbox(t), "ps -q 1 -o user=,comm= | xargs", "root init")
-	expect(t, sandbox(t), "ps -eo pid=,comm= | awk '$1 == 1 { print $2 }'", harness.ByEngine("init", ""))
+	listed := "init"
+	if harness.Engine() == harness.Kernel && harness.Setting() != harness.Root {
+		listed = ""
+	}
+	expect(t, sandbox(t), "ps -eo pid=,comm= | awk '$1 == 1 { print $2 }'", listed)
 }

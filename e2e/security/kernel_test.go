@@ -51,12 +51,14 @@ func TestTheLauncherHasNoEntryInARealProc(t *testing.T) {
 	harness.KernelOnly(t)
 	runC(t, harness.New(t, bvisor.Config{}), `
 	static void run(char **arg) {
-		char *names[] = {"mem", "environ", "maps", "auxv", "exe", "root/", "cwd/", "fd/", "fd/3", "task/1/mem", "ns/mnt"};
+		char *names[] = {"mem", "environ", "maps", "auxv", "exe", "root/", "cwd/", "fd/0", "fd/3", "task/1/mem", "ns/mnt"};
 		for (int i = 0; i < sizeof names / sizeof *names; i++) {
 			char byte;
 			int fd = open(TEXT("/proc/1/%s", names[i]), O_RDONLY);
 			CHECK(fd < 0 ? errno == ENOENT || errno == EACCES || errno == EPERM : read(fd, &byte, 1) == 0);
 		}
+		char entries[256];
+		CHECK(syscall(SYS_getdents64, open("/proc/1/fd", O_RDONLY), entries, sizeof entries) == 2 * 24); // only . and ..
 		GIVES(EROFS, open("/proc/self/mem", O_RDWR));
 	}`)
 }

@@ -114,6 +114,13 @@ func TestProgramsThatChangeUser(t *testing.T) {
 	expect(t, harness.Bash(t, later, `su - newcomer -c 'stat -c %U file'`), "newcomer\n")
 }
 
+func TestRootFindsAServerThatHasDroppedPrivilege(t *testing.T) {
+	t.Parallel()
+	harness.Require(t, "pgrep", "setpriv")
+	expect(t, harness.Bash(t, asRoot(t, "/"), `read < <(exec setpriv --reuid 4321 sh -c 'echo; exec sleep 600')
+		pgrep -cu 4321; pkill -u 4321; wait $! || echo $?`), "1\n143\n")
+}
+
 func TestSudoForAnOrdinaryUser(t *testing.T) {
 	harness.PortableOnly(t, "a setuid bit gives nothing")
 	t.Parallel()
@@ -163,6 +170,24 @@ func TestACommandsOwnUser(t *testing.T) {
 			t.Fatal(err)
 		}
 		expect(t, string(result.Stdout), "nobody\n")
+	}
+}
+
+func TestASetgidDirectoryGivesItsGroupOnTheHost(t *testing.T) {
+	t.Parallel()
+	needOtherUsers(t)
+	for _, shared := range []bool{false, true} {
+		config := bvisor.Config{Dir: harness.Dir(t), User: "4321:4321"}
+		harness.Native(t, config.Dir, "chown 4321:8765 .; chmod 2755 .")
+		if shared {
+			config.Share = []string{"."}
+		}
+		sb := harness.New(t, config)
+		harness.Bash(t, sb, "mkdir dir; touch file dir/file; ln -s file link")
+		if _, err := sb.Apply(harness.Context(t), bvisor.ApplyOptions{}); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, harness.Native(t, config.Dir, "stat -c %u:%g * dir/* | uniq; chown -hR 0 ."), "4321:8765\n")
 	}
 }
 

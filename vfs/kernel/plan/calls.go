@@ -186,10 +186,16 @@ func (s *Script) restrict(target string, attributes uint64) {
 	s.add(unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, target, unix.AT_RECURSIVE, bytesOf(&unix.MountAttr{Attr_set: attributes}), unix.MOUNT_ATTR_SIZE_VER0)
 }
 
-// proc mounts a procfs that has only the processes which the reader could trace. It is read-only, since
-// uid 0 needs no capability to set the host's controls, or to change the mode of a file in every /proc.
+// proc mounts a procfs. It is read-only, since uid 0 needs no capability to set the host's controls, or to change the
+// mode of a file in every /proc.
 func (s *Script) proc(target string, how Mounting) {
-	s.add(unix.SYS_MOUNT, "proc", target, "proc", harmless|unix.MS_NOEXEC|unix.MS_RDONLY, "hidepid=ptraceable")
+	// Where guests can have several users, hiding would keep each from the others' processes, and root from its servers.
+	// The kernel still gives a task's memory and files only to a reader who could trace it.
+	hiding := "hidepid=ptraceable"
+	if how.Privileged {
+		hiding = "hidepid=off"
+	}
+	s.add(unix.SYS_MOUNT, "proc", target, "proc", harmless|unix.MS_NOEXEC|unix.MS_RDONLY, hiding)
 	s.bind(Covers, Covers, 0, unix.MOUNT_ATTR_RDONLY)
 	for _, entry := range coveredInProc() {
 		cover := Unopenable

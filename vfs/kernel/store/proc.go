@@ -14,9 +14,12 @@ import (
 const asInSelf = `cgroup mounts mountinfo net/tcp net/tcp6 net/udp net/udp6 net/unix net/if_inet6 net/ipv6_route
 	net/raw net/raw6 net/arp net/snmp net/netstat net/sockstat`
 
+// refused are those that cannot be opened. Programs that list processes expect that error, and no other.
+const refused = "environ io maps smaps smaps_rollup"
+
 // CreateProcessOne makes what is mounted on /proc/1 and /proc/net. files are by their path in the first.
 func (s *Store) CreateProcessOne(files map[string][]byte) error {
-	for _, dir := range [...]string{plan.ProcessOne, plan.ProcessOne + "/net"} {
+	for _, dir := range [...]string{plan.ProcessOne, plan.ProcessOne + "/net", plan.ProcessOne + "/fd", plan.ProcessOne + "/task"} {
 		if err := cmp.Or(s.mkdir(dir), unix.Fchmodat(s.FD, dir, 0o755, 0)); err != nil {
 			return err
 		}
@@ -31,7 +34,12 @@ func (s *Store) CreateProcessOne(files map[string][]byte) error {
 			return err
 		}
 	}
-	return unix.Symlinkat("1/net", s.FD, plan.NetLink)
+	for name := range strings.FieldsSeq(refused) {
+		if err := unix.Linkat(s.FD, plan.Unopenable, s.FD, plan.ProcessOne+"/"+name, 0); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(unix.Symlinkat("..", s.FD, plan.ProcessOne+"/task/1"), unix.Symlinkat("1/net", s.FD, plan.NetLink))
 }
 
 // ReplaceNetFile changes a file of /proc/net in one step.
