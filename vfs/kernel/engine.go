@@ -313,8 +313,19 @@ func (e *Engine) showHost() error {
 }
 
 // dropCaches has each overlay forget what it has looked up, as far as nothing holds that open.
-func (e *Engine) dropCaches() error {
-	for _, number := range e.contexts {
+func (e *Engine) dropCaches() error { return e.reconfigure(e.contexts) }
+
+// dropCacheOf is dropCaches for one overlay.
+func (e *Engine) dropCacheOf(overlay *plan.Node) error {
+	at := slices.Index(slices.DeleteFunc(e.overlays(), func(m *plan.Node) bool { return m.Bare }), overlay)
+	if at < 0 {
+		return nil
+	}
+	return e.reconfigure(e.contexts[at : at+1])
+}
+
+func (e *Engine) reconfigure(contexts []int) error {
+	for _, number := range contexts {
 		fd, err := e.options.Borrow(number)
 		if err != nil {
 			return err

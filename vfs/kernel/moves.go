@@ -60,9 +60,11 @@ func (op *Op) NoteLink(from, to vfs.Path) unix.Errno {
 	if errno != 0 {
 		return 0
 	}
-	if source.close(); op.mustCopy(source) {
+	if op.mustCopy(source) {
+		source.close()
 		return unix.EXDEV
 	}
+	op.renumberAndClose(source)
 	lineage := op.lineageOf(source.path, source.Stat)
 	if lineage == "" {
 		return 0
@@ -78,7 +80,21 @@ func (op *Op) NoteLink(from, to vfs.Path) unix.Errno {
 	return 0
 }
 
-// mustCopy reports whether a link is one of a local git clone. In a user namespace the new name of a host file has another inode
+// renumberAndClose comes before a link. In a user namespace, a copied-up file keeps the host's inode number only at its first name, and
+// only while the overlay remembers that. So the overlay is made to forget it, or the two names would seem to be two files.
+func (e *Engine) renumberAndClose(o object) {
+	stale := false
+	if !e.privileged && o.Stat.Uid == e.options.User.UID && host.KindOf(o.Stat) != unix.S_IFDIR && path.IsAbs(o.path) &&
+		e.upperOf(o.path) != "" && e.keep(o) == 0 {
+		upper, errno := e.store.Stat(e.upperOf(o.path))
+		stale = errno == 0 && upper.Ino != o.Stat.Ino
+	}
+	if o.close(); stale {
+		_ = e.dropCacheOf(e.plan.MountOf(o.path)) // this fails only if init has gone
+	}
+}
+
+// mustCopy reports whether a link is one of a local git clone. In a user namespace a link gives a host file another inode
 // number, which git takes for an attack. It copies the file if it cannot link, and the link would have made a copy too.
 func (op *Op) mustCopy(source object) bool {
 	if op.privileged || !strings.Contains(source.path, "/objects/") || op.upperOf(source.path) == "" || op.isCopiedUp(source.path) {
