@@ -88,6 +88,11 @@ os.utime("new", (1, 2))
 fd = watch("new", 1)
 os.listdir("new")
 print(events(fd), os.stat("new").st_atime > 2)`)},
+		{"an open has its event when it returns", tools, "touch old", python(withInotify + `
+fd = watch(".", 0x20)
+for name in ("old", "new") * 20:
+    os.open(name, os.O_CREAT)
+    print(len(os.read(fd, 99)))`)},
 		{"closed inotify instances are freed", tools, "", python(withInotify + `
 kept = watch(".", 0x100)
 for _ in range(100):

@@ -28,6 +28,7 @@ func (op *Op) Open(p Path, flags int, mode uint32) (Opened, error) {
 	if file.File != nil && file.File.node.kind == unix.S_IFREG && op.tid != 0 {
 		op.fs.readers.note(file.File.real)
 	}
+	op.Watcher().Drain() // so that IN_OPEN is queued before the guest goes on
 	return file, err
 }
 
