@@ -72,7 +72,7 @@ print("status" in os.listdir(fd), os.lseek(os.open("file", os.O_RDONLY), 0, os.S
 import termios
 for fd in 999, os.open("file", os.O_PATH), os.open("file", os.O_RDONLY):
     print([attempt(fcntl.ioctl, fd, request, bytes(4)) for request in (0, termios.FIONREAD, 0x8901, 0x5441)],
-          [attempt(fcntl.fcntl, fd, command, 0) for command in (fcntl.F_GETOWN, fcntl.F_SETOWN)])`)},
+          [attempt(fcntl.fcntl, fd, command, 0) for command in (fcntl.F_GETOWN, fcntl.F_SETOWN, 15)])`)},
 		{"the peer of a pty", tools, "", python(withErrno + `
 first, master = (os.open("/dev/ptmx", os.O_RDWR) for _ in "12")
 master = os.dup(master)

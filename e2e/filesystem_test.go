@@ -97,6 +97,7 @@ os.truncate("dir/file", 0); os.mkdir("dir/sub"); os.utime("dir/link", follow_sym
 print([identity("moved" + name) for name in names] == was)
 print([os.path.samestat(os.fstat(fd), os.stat("moved/file")) for fd in (held, os.open("moved/file", os.O_RDWR))])
 print(sorted((e.name, e.inode() == identity(e.path)[1]) for e in os.scandir("moved")))
+print("they fit an int64:", identity("/bin/sh")[1] < 2**63)
 print(len({identity("moved" + name) for name in names + ("/sub",)}), identity("moved/sub")[0] == was[0][0])`)},
 		{"hard links", nil, `echo a >single; echo b >left; ln left right`, `
 ln single double; echo more >>double; cat single; [ single -ef double ]; stat -c %h single; rm single; stat -c %h double

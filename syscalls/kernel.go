@@ -143,10 +143,14 @@ func (c MountCall) lockTarget() (lockCall, unix.Errno) {
 func mountFlock(c MountCall) Verdict { return flock(c.lockTarget()) }
 
 func mountFcntl(c MountCall) Verdict {
-	if verdict, handled := ownerFcntl(c.Call); handled {
+	switch verdict, handled := ownerFcntl(c.Call); {
+	case !handled:
+		return recordLock(c.lockTarget())
+	case kernel.IsPathOnly(c.Tid, c.int(0)):
+		return Errno(unix.EBADF)
+	default:
 		return verdict
 	}
-	return recordLock(c.lockTarget())
 }
 
 // mountExec finds the program that an exec will run, for a hook to be asked about. Init checks that it is the one.

@@ -31,6 +31,10 @@ const (
 	NetLink    = Covers + "/net"
 	// BootID takes the place of the host's, which would identify it.
 	BootID = Covers + "/boot_id"
+
+	// bottom is an empty tmpfs below the host's layer. overlayfs puts a filesystem's number in the top bits of its inode
+	// numbers. With only two, the host's would have the sign bit, and fit neither an int64 nor SQLite.
+	bottom = "bottom"
 )
 
 // Of returns an overlay's directory within Masks, Uppers or Works.
@@ -102,6 +106,9 @@ type Mounting struct {
 func (s *Script) Finish(p *Plan, how Mounting) {
 	s.purpose = "limit the size of a tmpfs"
 	s.add(unix.SYS_MOUNT, 0, ".", 0, unix.MS_REMOUNT|harmless, fmt.Sprintf("size=%d,nr_inodes=%d", how.Bytes, how.Inodes))
+	s.purpose = "mount a tmpfs"
+	s.add(unix.SYS_MKDIRAT, unix.AT_FDCWD, bottom, 0o700)
+	s.add(unix.SYS_MOUNT, "bvisor", bottom, "tmpfs", harmless|unix.MS_RDONLY, "mode=755")
 	for _, m := range p.Mounts {
 		s.purpose = fmt.Sprintf("mount %q", m.Path)
 		if s.mount(p, m, how); m.ReadOnly {
@@ -151,7 +158,7 @@ func (s *Script) mount(p *Plan, m *Node, how Mounting) {
 			break
 		}
 		s.withHost(m, how, func(source string) {
-			s.add(unix.SYS_MOUNT, "overlay", target, "overlay", harmless, options+":"+source)
+			s.add(unix.SYS_MOUNT, "overlay", target, "overlay", harmless, options+":"+source+":"+bottom)
 		})
 	case Shared:
 		s.withHost(m, how, func(source string) { s.bind(source, target, unix.MS_REC, safe) })
