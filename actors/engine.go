@@ -32,6 +32,8 @@ var ErrEngine = kernel.ErrUnfit
 type circumstances struct {
 	// Privileged says that mounts take no user namespace.
 	Privileged bool
+	// NoUserXattrs says that a tmpfs cannot have user.* attributes.
+	NoUserXattrs bool
 	// Obstacle is why a start under the kernel engine has failed, if one has been tried.
 	Obstacle string
 
@@ -74,6 +76,8 @@ func choose(wanted Engine, c circumstances) (Choice, error) {
 		why = "faults are to be put in the way of calls"
 	case !c.Privileged:
 		why = "without CAP_SYS_ADMIN, the kernel engine would show other users' files as nobody's"
+	case c.NoUserXattrs:
+		why = "before Linux 6.6, changed files could have no user.* attributes under the kernel engine"
 	case c.OtherUser:
 		why = "under the kernel engine, guests that start as another user could not become root"
 	case c.Shares:
@@ -91,7 +95,7 @@ func (o *Options) circumstances() circumstances {
 		return circumstances{} // spare the default the system calls
 	}
 	return circumstances{
-		Privileged: kernel.Privileged(), NoNamespaces: o.Namespaces == Never,
+		Privileged: kernel.Privileged(), NoUserXattrs: !kernel.HasUserXattrs(), NoNamespaces: o.Namespaces == Never,
 		StoreOnDisk: o.snapshot == nil && o.StoreDir != "" && store.OnDisk(o.StoreDir),
 		OtherUser:   o.Cred.Foreign, EmulatedUser: o.Cred != o.Real,
 		TraceHook: o.Hooks.Trace != nil, Faults: len(o.Watched) > 0,

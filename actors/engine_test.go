@@ -21,7 +21,7 @@ func TestChoose(t *testing.T) {
 		{Portable, everything, Portable, "asked for"},
 
 		{Kernel, circumstances{}, Kernel, "asked for"},
-		{Kernel, circumstances{Privileged: true, TraceHook: true, Faults: true, Shares: true, Limited: true}, Kernel, "asked for"},
+		{Kernel, circumstances{Privileged: true, NoUserXattrs: true, TraceHook: true, Faults: true, Shares: true, Limited: true}, Kernel, "asked for"},
 		{Kernel, circumstances{Privileged: true, NoNamespaces: true}, refused, "namespaces layer"},
 		{Kernel, circumstances{Privileged: true, StoreOnDisk: true}, refused, "on a disk"},
 		{Kernel, circumstances{Privileged: true, Obstacle: "no overlayfs"}, refused, "no overlayfs"},
@@ -35,6 +35,7 @@ func TestChoose(t *testing.T) {
 		{Auto, circumstances{Privileged: true, Faults: true}, Portable, "faults"},
 		{Auto, circumstances{Privileged: true, Shares: true}, Portable, "shared path"},
 		{Auto, circumstances{Privileged: true, Limited: true}, Portable, "limits"},
+		{Auto, circumstances{Privileged: true, NoUserXattrs: true}, Portable, "Linux 6.6"},
 		{Auto, everything, Portable, "cannot be used"},
 	} {
 		got, err := choose(c.wanted, c.given)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"runtime"
 	"strings"
 	"testing"
 
@@ -72,9 +73,15 @@ func TestAddressSanitizer(t *testing.T) {
 	t.Parallel()
 	program := harness.CompileC(t, `#include <stdlib.h>
 int main(int argc, char **argv) { char *volatile p = malloc(8); p[6 + argc] = 1; free(p); }`, "-O0", "-fsanitize=address")
-	got := harness.Compare(t, "", program+"; ASAN_OPTIONS=verbosity=0 "+program+"; LSAN_OPTIONS=verbosity=0 "+program+"\n"+
-		harness.ByEngine("env -i "+program+"; env -i A=1 LSAN_OPTIONS=verbosity=0 "+program+"; env -i cat /proc/self/environ\n", "")+
-		"! "+program+" overflow 2>report; grep -om1 heap-buffer-overflow report")
+	run := func(script string) string { return harness.Compare(t, "", script) }
+	if runtime.GOARCH == "arm64" { // where the native run's search for leaks takes minutes under emulation
+		run = func(script string) string {
+			return harness.Bash(t, harness.New(t, bvisor.Config{Dir: harness.Dir(t)}), "set -e; "+script)
+		}
+	}
+	got := run(program + "; ASAN_OPTIONS=verbosity=0 " + program + "; LSAN_OPTIONS=verbosity=0 " + program + "\n" +
+		harness.ByEngine("env -i "+program+"; env -i A=1 LSAN_OPTIONS=verbosity=0 "+program+"; env -i cat /proc/self/environ\n", "") +
+		"! " + program + " overflow 2>report; grep -om1 heap-buffer-overflow report")
 	if !strings.Contains(got, "overflow") {
 		t.Errorf("the overflow was not reported: %q", got)
 	}

@@ -116,24 +116,32 @@ done`},
 		{"odd names", nil, `echo host >$'\xff\xfe'; mkdir $'new\nline'; : >.wh.file; : >file`, `
 echo more >>$'\xff\xfe'; mv $'\xff\xfe' $'new\nline/\x80'; rm .wh.file; : >.wh..wh..opq; long=$(printf 'n%.0s' {1..255}); : >$long
 touch ${long}x 2>&1 || echo too long; find . -print0 | sort -z | od -c; cat new*/*`},
-		{"times and extended attributes", []string{"setfattr"}, `echo x >f; setfattr -n user.old -v 1 f; mkdir d; touch -d '2001-02-03 04:05:06.789Z' f d`, `
-export TZ=UTC; chmod 600 f; setfattr -n user.new -v 2 f d; getfattr -d f d; setfattr -x user.old f; getfattr -d f
+		{"extended attributes", []string{"setfattr"}, `echo x >f; setfattr -n user.old -v 1 f; mkdir d; touch -d '2001-02-03 04:05:06.789Z' f d`, `
+chmod 600 f; setfattr -n user.new -v 2 f d; getfattr -d f d; setfattr -x user.old f; getfattr -d f; stat -c %y f d`},
+		{"times", nil, `echo x >f; mkdir d; touch -d '2001-02-03 04:05:06.789Z' f d`, `
+export TZ=UTC; chmod 600 f; chmod 700 d
 stat -c %y f d; touch -d '1999-01-01 00:00:00.5' f; stat -c '%x %y' f; : >d/new; [ d -nt f ]; find d -maxdepth 0 -newermt 2020-01-01`},
 		{"changes through a read-only descriptor", needsPython, `echo x >f`, python(`
 import os
 fd = os.open("f", os.O_RDONLY)
-os.fchmod(fd, 0o604); os.utime(fd, (1, 2)); os.setxattr(fd, "user.k", b"v")
-for info in os.stat("f"), os.fstat(fd): print(oct(info.st_mode), info.st_mtime)
+os.fchmod(fd, 0o604); os.utime(fd, (1, 2))
+for info in os.stat("f"), os.fstat(fd): print(oct(info.st_mode), info.st_mtime)`)},
+		{"an attribute through a read-only descriptor", needsPython, `echo x >f`, python(`
+import os
+os.setxattr(os.open("f", os.O_RDONLY), "user.k", b"v")
 print(os.getxattr("f", "user.k"))`)},
 		{"unusual opens", needsPython, `echo content >f; echo content >g; ln -s f link; mkdir d`, python(attempt + `
 os.open("g", os.O_RDONLY | os.O_TRUNC); print(os.path.getsize("g"))
 link = os.open("link", os.O_PATH | os.O_NOFOLLOW)
 print(stat.S_ISLNK(os.fstat(link).st_mode), os.readlink("", dir_fd=link))
-d = os.open("d", os.O_PATH); os.mkdir("inside", dir_fd=d)
+d = os.open("d", os.O_PATH); os.mkdir("inside", dir_fd=d); print(os.listdir("d"))
+os.posix_fallocate(os.open("f", os.O_WRONLY), 0, 8192); print(os.path.getsize("f"))`)},
+		{"O_TMPFILE", needsPython, `mkdir d`, python(`
+import os
+d = os.open("d", os.O_PATH)
 unnamed = os.open("d", os.O_TMPFILE | os.O_RDWR, 0o640); os.write(unnamed, b"late")
 print(os.listdir("d"), os.fstat(unnamed).st_nlink)
-os.link(f"/proc/self/fd/{unnamed}", "named", dst_dir_fd=d, follow_symlinks=True); print(open("d/named").read())
-os.posix_fallocate(os.open("f", os.O_WRONLY), 0, 8192); print(os.path.getsize("f"))`)},
+os.link(f"/proc/self/fd/{unnamed}", "named", dst_dir_fd=d, follow_symlinks=True); print(open("d/named").read())`)},
 		{"newer calls agree with older ones", needsPython, `: >kept; : >removed`, `rm removed; : >added
 stat -c '%n %F' kept added removed 2>&1 || :
 ` + python(attempt+`

@@ -29,6 +29,12 @@ var userOverlayDiffers = map[string]string{
 	"inode numbers are stable": "a host file gets another at its first change",
 }
 
+// kernelEngineNeeds has the comparisons that overlayfs on a tmpfs cannot pass before some Linux 6.
+var kernelEngineNeeds = map[string]int{"extended attributes": tmpfsXattrs, "an attribute through a read-only descriptor": tmpfsXattrs, "O_TMPFILE": 10}
+
+// tmpfsXattrs is the Linux 6 since which a tmpfs has user.* attributes.
+const tmpfsXattrs = 6
+
 func compareAll(t *testing.T, comparisons []comparison) {
 	for _, c := range comparisons {
 		t.Run(c.name, func(t *testing.T) {
@@ -36,6 +42,9 @@ func compareAll(t *testing.T, comparisons []comparison) {
 			harness.Require(t, c.tools...)
 			if why := userOverlayDiffers[c.name]; why != "" {
 				harness.NotInUserOverlay(t, why)
+			}
+			if minor, found := kernelEngineNeeds[c.name]; found && harness.KernelEngineBefore(minor) {
+				t.Skipf("under the kernel engine it takes Linux 6.%d", minor)
 			}
 			if harness.Compare(t, c.setup, c.script) == "" {
 				t.Error("the script prints nothing to compare")

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/bvisor/bvisor"
 )
 
@@ -55,6 +57,15 @@ func NotInUserOverlay(t testing.TB, why string) {
 	if UserOverlay() {
 		t.Skip("not under the kernel engine as a user: " + why)
 	}
+}
+
+// KernelEngineBefore reports whether this run is the kernel engine's, on a Linux that is older than 6.minor.
+func KernelEngineBefore(minor int) bool {
+	var names unix.Utsname
+	var release [2]int
+	_ = unix.Uname(&names)
+	_, _ = fmt.Sscanf(unix.ByteSliceToString(names.Release[:]), "%d.%d", &release[0], &release[1])
+	return Engine() == Kernel && slices.Compare(release[:], []int{6, minor}) < 0
 }
 
 // KernelOnly skips a test of what only the kernel engine has.

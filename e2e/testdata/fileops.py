@@ -15,7 +15,7 @@ import sys
 
 TOP = os.path.abspath(b"top")
 NAMES = [b"a", b"b", b"c", b"d", b"e", b"\xff\xfe", b".wh.a", b"x y"]
-ATTRIBUTES = [b"user.one", b"user.two"]
+ATTRIBUTES = [] if "NO_XATTRS" in os.environ else [b"user.one", b"user.two"]
 AT_FDCWD, RENAME_NOREPLACE, RENAME_EXCHANGE = -100, 1, 2
 OLD = 1_300_000_000  # Times that the fixture or utime set are before this.
 
@@ -262,7 +262,7 @@ def dump():
             line.append(os.readlink(path).replace(TOP, b"TOP"))
         else:
             os.chmod(path, 0o700)
-            line += [(key, os.getxattr(path, key)) for key in sorted(os.listxattr(path)) if key.startswith("user.")]
+            line += [(key, os.getxattr(path, key)) for key in sorted(os.listxattr(path)) if os.fsencode(key) in ATTRIBUTES]
         if stat.S_ISREG(info.st_mode):
             with open(path, "rb") as file:
                 line.append(file.read())
@@ -272,6 +272,7 @@ def dump():
 def main():
     operations = [value for name, value in sorted(globals().items()) if name.startswith("op_")]
     operations += [op_open, op_open, op_mkdir, op_rename, op_rename, op_rename, op_rmdir, op_unlink, op_stat]
+    operations = [each for each in operations if ATTRIBUTES or "xattr" not in each.__name__]
     os.closerange(3, 1024)  # What was inherited would shift the numbers.
     os.chdir(TOP)
     for step in range(int(sys.argv[2])):

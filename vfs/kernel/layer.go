@@ -179,6 +179,7 @@ func (r *layerReader) trace(e *changes.Entry, at place, item *store.Item) {
 	switch {
 	case item.IsDir() && e.Builtin && at.lower == at.path, !known && at.lower != "" && item.Redirect() != "":
 		e.Source = at.lower
+		r.restoreUserXattrs(e, at.lower)
 	case known && item.IsDir() && (o.IsDir() || o.Kind() == 0), known && o.Kind() == item.Kind && item.CopiedUp() && !moved:
 		e.Source, e.Origin = at.lower, o.Origin
 		if file, indexed := r.indexed[item.Ino]; indexed && file.id != o.ID && o.ID != (host.ID{}) {
@@ -188,6 +189,7 @@ func (r *layerReader) trace(e *changes.Entry, at place, item *store.Item) {
 		if e.ID = cmp.Or(o.ID, e.ID); e.Attributes == o.shown {
 			e.Attributes = o.Attributes
 		}
+		r.restoreUserXattrs(e, at.lower)
 		onHost := r.hostXattrs(at.lower)
 		for name, value := range onHost {
 			// In a user namespace, a mask's directories lack the host's ACLs.
@@ -201,6 +203,21 @@ func (r *layerReader) trace(e *changes.Entry, at place, item *store.Item) {
 	case at.lineage != "":
 		if _, known := r.history.origins[at.lineage]; known || r.history.lineages[at.path] != "" {
 			e.MovedFrom = at.lineage
+		}
+		if item.CopiedUp() {
+			r.restoreUserXattrs(e, at.lineage)
+		}
+	}
+}
+
+// restoreUserXattrs gives a copy of the host's object the attributes that the tmpfs could not hold.
+func (r *layerReader) restoreUserXattrs(e *changes.Entry, source string) {
+	if HasUserXattrs() {
+		return
+	}
+	for name, value := range r.hostXattrs(source) {
+		if !acl.IsName(name) {
+			e.Xattrs[name] = value
 		}
 	}
 }

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -10,6 +11,16 @@ import (
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/host"
 )
+
+// HasUserXattrs reports whether a tmpfs, and so a changed file, can have user.* attributes. That came with Linux 6.6.
+var HasUserXattrs = sync.OnceValue(func() bool {
+	fd, err := unix.MemfdCreate("probe", unix.MFD_CLOEXEC) // a file on the kernel's own tmpfs
+	if err != nil {
+		return true
+	}
+	defer sys.Close(fd)
+	return unix.Fsetxattr(fd, host.UserXattrPrefix+"probe", nil, 0) != unix.EOPNOTSUPP
+})
 
 // SetXattr is setxattr(2) for a guest. An access ACL sets the mode, and so could open a shared setuid program to the
 // host's other users. Like Chmod, it therefore drops such a program's privilege.
