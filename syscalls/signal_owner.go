@@ -28,10 +28,11 @@ func (c *Call) ifOwnOwner(id int) Verdict {
 // kernel must itself keep the signals inside. The launcher is inside too, but it blocks them all,
 // and F_SETSIG refuses the two that cannot be blocked.
 func (c *Call) readOwner(owner []byte) unix.Errno {
-	if !c.Layers.Namespaces && !c.Layers.ScopedSignals {
+	errno := c.read(c.Args[2], owner)
+	if errno == 0 && !c.Layers.Namespaces && !c.Layers.ScopedSignals {
 		return unix.EPERM
 	}
-	return c.read(c.Args[2], owner)
+	return errno
 }
 
 // setTypedOwner serves F_SETOWN_EX.
