@@ -102,6 +102,20 @@ open("fifo", "w").close()
 print(open(f"/proc/{steps[-1].pid}/stat").read().split()[2].upper())
 os.kill(steps[-1].pid, signal.SIGCONT)
 for step in steps: step()`)},
+		{"a reader's only thread goes on waiting", tools, letters, python(withReaders + `
+wakes, wake = os.pipe()
+def reader(pause):
+    fd, poll = os.open("file", os.O_RDONLY), select.epoll()
+    poll.register(wakes)
+    pause()
+    print(libc.epoll_wait(poll.fileno(), ctypes.create_string_buffer(16), 1, -1), os.read(fd, 3))
+step = child(reader)
+waiting = threading.Thread(target=step)
+waiting.start()
+time.sleep(0.2)
+write()
+os.write(wake, b"x")
+waiting.join()`)},
 		{"the writer is the reader's vfork child", tools, letters, python(withReaders + `
 fd = os.open("file", os.O_RDONLY)
 os.waitpid(os.posix_spawnp("echo", ["echo", "new"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 1, "file", os.O_WRONLY, 0)]), 0)

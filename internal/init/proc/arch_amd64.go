@@ -62,6 +62,9 @@ func (r *registers) cloneFlags() uint64 {
 	return uint64(uint32(r.Rdi))
 }
 
+// keepWait has nothing to do here: the registers hold all that deliver needs to restart a wait.
+func (*task) keepWait(*registers) {}
+
 // deliver passes a signal on, first undoing the interruptions that the sandbox itself causes.
 func (t *tracer) deliver(task *task, sig syscall.Signal) {
 	var r registers

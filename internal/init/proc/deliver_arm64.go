@@ -57,6 +57,13 @@ func (t *tracer) deliver(task *task, sig syscall.Signal) {
 	task.resume(sig)
 }
 
+// keepWait is for a task that is about to make another call, which will overwrite the kernel's copy of this one's first argument.
+func (k *task) keepWait(r *registers) {
+	if wokenByIgnoredSignals(r.number()) {
+		k.restart.hideWakeUp(k.tid, r, 0)
+	}
+}
+
 // hideWakeUp has a wait that failed with EINTR start again, unless a handler is to run.
 func (s *restartState) hideWakeUp(tid int, r *registers, sig syscall.Signal) {
 	bit := uint64(1) << (r.number() % 64)

@@ -70,12 +70,14 @@ func (t *tracer) perform(request *wire.Perform) {
 		return
 	}
 	task.detention.call = p
+	task.keepWait(&p.saved)
 	leaveCriticalSection(task.tid, &p.saved)
 	all := ^uint64(0)
 	transferMask(ptraceGetSigmask, task.tid, &p.mask)
 	transferMask(ptraceSetSigmask, task.tid, &all)
 	r := p.saved
 	r.jumpToCall(request.At, request.Nr)
+	*r.arg(0) = request.Args[0] // on arm64, the filter sees the value that it had before the stop
 	r.storeAs(task.tid, -1)
 	_ = ptrace(syscall.PTRACE_SYSCALL, task.tid, 0)
 }
