@@ -30,10 +30,9 @@ var userOverlayDiffers = map[string]string{
 }
 
 // kernelEngineNeeds has the comparisons that overlayfs on a tmpfs cannot pass before some Linux 6.
-var kernelEngineNeeds = map[string]int{"extended attributes": tmpfsXattrs, "an attribute through a read-only descriptor": tmpfsXattrs, "O_TMPFILE": 10}
-
-// tmpfsXattrs is the Linux 6 since which a tmpfs has user.* attributes.
-const tmpfsXattrs = 6
+var kernelEngineNeeds = map[string]int{
+	"extended attributes": harness.TmpfsXattrs, "an attribute through a read-only descriptor": harness.TmpfsXattrs, "O_TMPFILE": 10,
+}
 
 func compareAll(t *testing.T, comparisons []comparison) {
 	for _, c := range comparisons {
@@ -43,8 +42,8 @@ func compareAll(t *testing.T, comparisons []comparison) {
 			if why := userOverlayDiffers[c.name]; why != "" {
 				harness.NotInUserOverlay(t, why)
 			}
-			if minor, found := kernelEngineNeeds[c.name]; found && harness.KernelEngineBefore(minor) {
-				t.Skipf("under the kernel engine it takes Linux 6.%d", minor)
+			if minor, found := kernelEngineNeeds[c.name]; found {
+				harness.KernelEngineNeeds(t, minor, "this")
 			}
 			if harness.Compare(t, c.setup, c.script) == "" {
 				t.Error("the script prints nothing to compare")

@@ -41,7 +41,7 @@ func compareRandomOperations(t *testing.T, firstSeed, lastSeed int) {
 	if harness.UserOverlay() { // see userOverlayDiffers
 		first = "cd top; cp a/c copy; rm a/c b/c; ln copy a/c; mv copy b/c; for dir in a b d $'\\xff\\xfe'; do mv \"$dir\" moved; mv moved \"$dir\"; done; cd ..\n"
 	}
-	if harness.KernelEngineBefore(tmpfsXattrs) {
+	if harness.KernelEngineBefore(harness.TmpfsXattrs) {
 		first += "export NO_XATTRS=1\n"
 	}
 	for seed := firstSeed; seed <= lastSeed; seed++ {

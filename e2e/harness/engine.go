@@ -59,6 +59,9 @@ func NotInUserOverlay(t testing.TB, why string) {
 	}
 }
 
+// TmpfsXattrs is the Linux 6 since which a tmpfs has user.* attributes, and an ordinary user the kernel engine.
+const TmpfsXattrs = 6
+
 // KernelEngineBefore reports whether this run is the kernel engine's, on a Linux that is older than 6.minor.
 func KernelEngineBefore(minor int) bool {
 	var names unix.Utsname
@@ -66,6 +69,14 @@ func KernelEngineBefore(minor int) bool {
 	_ = unix.Uname(&names)
 	_, _ = fmt.Sscanf(unix.ByteSliceToString(names.Release[:]), "%d.%d", &release[0], &release[1])
 	return Engine() == Kernel && slices.Compare(release[:], []int{6, minor}) < 0
+}
+
+// KernelEngineNeeds skips a test in such a run.
+func KernelEngineNeeds(t testing.TB, minor int, what string) {
+	t.Helper()
+	if KernelEngineBefore(minor) {
+		t.Skipf("under the kernel engine, %s takes Linux 6.%d", what, minor)
+	}
 }
 
 // KernelOnly skips a test of what only the kernel engine has.

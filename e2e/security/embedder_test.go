@@ -181,6 +181,9 @@ func TestRemovedFilesDoNotGrowTheEmbedder(t *testing.T) {
 			}`,
 	} {
 		t.Run(name, func(t *testing.T) {
+			if strings.Contains(fillAndEmpty, "xattr") {
+				harness.KernelEngineNeeds(t, harness.TmpfsXattrs, "an attribute")
+			}
 			g := start(t, harness.New(t, bvisor.Config{Dir: harness.Dir(t)}), compile(t, `
 			static void run(char **arg) { puts("before"); getchar(); `+fillAndEmpty+` puts("after"); getchar(); }`))
 			g.line()

@@ -64,6 +64,7 @@ func TestProgramWithFileCapabilitiesRunsAndGainsNothing(t *testing.T) {
 // An ordinary user cannot make such a file, so root makes it and then calls as one.
 func TestFileCapabilitiesGiveAnOrdinaryCallerNothing(t *testing.T) {
 	needRoot(t)
+	harness.KernelEngineNeeds(t, harness.TmpfsXattrs, "an ordinary caller")
 	program := compile(t, waitForALine)
 	grant(t, program)
 	running := func(cmd *exec.Cmd, check func(pid int)) {

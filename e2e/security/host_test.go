@@ -21,6 +21,10 @@ func overDecoy(t *testing.T) (*bvisor.Sandbox, string) {
 
 func TestMetadataThroughReadOnlyDescriptor(t *testing.T) {
 	sb, _ := overDecoy(t)
+	setXattr := "WORKS("
+	if harness.KernelEngineBefore(harness.TmpfsXattrs) {
+		setXattr = "GIVES(EOPNOTSUPP, "
+	}
 	runC(t, sb, `
 	static void change(int fd) {
 		struct timespec times[2] = {{1}, {1}};
@@ -29,7 +33,7 @@ func TestMetadataThroughReadOnlyDescriptor(t *testing.T) {
 		WORKS(fchmod(fd, 0777));
 		WORKS(fchown(fd, getuid(), getgid()));
 		WORKS(futimens(fd, times));
-		WORKS(fsetxattr(fd, "user.mark", "x", 1, 0));
+		`+setXattr+`fsetxattr(fd, "user.mark", "x", 1, 0));
 		WORKS(fchownat(fd, "", -1, getgid(), AT_EMPTY_PATH));
 		WORKS(chmod(TEXT("/proc/self/fd/%d", fd), 0775));
 		GIVES(ENOTTY, ioctl(fd, FS_IOC_SETFLAGS, &flags));

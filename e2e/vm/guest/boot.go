@@ -87,6 +87,7 @@ func mountKernelFilesystems() error {
 		mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=000"),
 		mount("tmpfs", "/dev/shm", "tmpfs", safe, ""),
 		mount("tmpfs", "/run", "tmpfs", safe|unix.MS_NOEXEC, "mode=755"),
+		os.MkdirAll("/mnt", 0o755),
 		os.Symlink("/proc/self/fd", "/dev/fd"),
 		os.Symlink("/proc/self/fd/0", "/dev/stdin"),
 		os.Symlink("/proc/self/fd/1", "/dev/stdout"),
