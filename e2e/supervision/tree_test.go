@@ -168,8 +168,14 @@ func TestEventsTellTheWholeStory(t *testing.T) {
 	sb := sandbox(t)
 	events := sb.Events(harness.Context(t))
 	must(t, sb.Command(harness.Context(t), "echo", "hello").Run())
+	watch := sb.Events(harness.Context(t))
 	cmd := start(t, sb, "exec -a doomed sleep 100")
-	doomed := process(t, sb, "doomed")
+	var doomed bvisor.Actor
+	for e := range watch { // the tree shows a new command line before the actor has heard of the exec
+		if doomed = e.Actor; e.Change == bvisor.ActorExecuted && doomed.Args[0] == "doomed" {
+			break
+		}
+	}
 	must(t, chaos.PanicActor(sb, doomed.ID))
 	_ = cmd.Wait()
 	must(t, sb.Close())
