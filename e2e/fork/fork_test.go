@@ -17,7 +17,7 @@ import (
 	"github.com/bvisor/bvisor/e2e/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, harness.InBothEngines) }
+func TestMain(m *testing.M) { harness.Main(m) }
 
 const (
 	hostFiles = `mkdir -p dir/sub; echo host >dir/sub/f; echo host >edited; echo host >deleted; echo host >moded`

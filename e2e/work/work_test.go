@@ -15,7 +15,7 @@ import (
 	"github.com/bvisor/bvisor/e2e/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, harness.InBothEngines) }
+func TestMain(m *testing.M) { harness.Main(m) }
 
 // A job's directory holds its host files, the script job.sh, and want, which is what that prints.
 // If there is a setup.sh, it runs on the host first.
