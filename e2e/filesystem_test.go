@@ -128,7 +128,9 @@ os.fchmod(fd, 0o604); os.utime(fd, (1, 2))
 for info in os.stat("f"), os.fstat(fd): print(oct(info.st_mode), info.st_mtime)`)},
 		{"an attribute through a read-only descriptor", needsPython, `echo x >f`, python(`
 import os
-os.setxattr(os.open("f", os.O_RDONLY), "user.k", b"v")
+fd = os.open("f", os.O_RDONLY)
+os.fchmod(fd, 0o604); os.utime(fd, (1, 2)); os.setxattr(fd, "user.k", b"v")
+for info in os.stat("f"), os.fstat(fd): print(oct(info.st_mode), info.st_mtime)
 print(os.getxattr("f", "user.k"))`)},
 		{"unusual opens", needsPython, `echo content >f; echo content >g; ln -s f link; mkdir d`, python(attempt + `
 os.open("g", os.O_RDONLY | os.O_TRUNC); print(os.path.getsize("g"))

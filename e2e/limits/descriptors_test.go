@@ -67,7 +67,7 @@ func TestGuestsGetTheFileLimitOfTheEmbeddersChildren(t *testing.T) {
 		}
 		want := strings.Fields(harness.Native(t, "/", showFileLimit))
 		for name, sb := range map[string]*bvisor.Sandbox{"an earlier": first, "a new": harness.New(t, bvisor.Config{})} {
-			if sb == first && soft == before.Cur {
+			if sb == first && soft == before.Cur && soft == before.Max-1 {
 				continue // only package syscall knows that the value which it chose has been set again
 			}
 			if got := strings.Fields(harness.Bash(t, sb, showFileLimit)); !slices.Equal(got, want) {

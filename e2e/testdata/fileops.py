@@ -16,6 +16,7 @@ import sys
 TOP = os.path.abspath(b"top")
 NAMES = [b"a", b"b", b"c", b"d", b"e", b"\xff\xfe", b".wh.a", b"x y"]
 ATTRIBUTES = [] if "NO_XATTRS" in os.environ else [b"user.one", b"user.two"]
+SHOWN = ("user.",) if ATTRIBUTES else ()
 AT_FDCWD, RENAME_NOREPLACE, RENAME_EXCHANGE = -100, 1, 2
 OLD = 1_300_000_000  # Times that the fixture or utime set are before this.
 
@@ -262,7 +263,7 @@ def dump():
             line.append(os.readlink(path).replace(TOP, b"TOP"))
         else:
             os.chmod(path, 0o700)
-            line += [(key, os.getxattr(path, key)) for key in sorted(os.listxattr(path)) if os.fsencode(key) in ATTRIBUTES]
+            line += [(key, os.getxattr(path, key)) for key in sorted(os.listxattr(path)) if key.startswith(SHOWN)]
         if stat.S_ISREG(info.st_mode):
             with open(path, "rb") as file:
                 line.append(file.read())
