@@ -30,6 +30,17 @@ func TestUnixSocketsAreLikeLinux(t *testing.T) {
 	likeNative(t, python(t, "%s", source("unix.py")))
 }
 
+// This is not parallel: a child that another test forks holds the supervisor's descriptors until it execs.
+func TestCloseIsSeenAtOnce(t *testing.T) {
+	likeNative(t, python(t, `
+l, ends = server("s", AF_UNIX), set()
+for _ in range(200):
+    with client("s", AF_UNIX) as c:
+        os.close(l._accept()[0])
+        ends.add(outcome(c.recv, 1, MSG_DONTWAIT))
+print(ends)`))
+}
+
 func TestUnixDatagrams(t *testing.T) {
 	_, denials := run(t, sandbox(t, offline), python(t, `outcome(socket(AF_UNIX, SOCK_DGRAM).bind, "s")`))
 	if denials != "" || harness.LayersOff() {

@@ -59,13 +59,7 @@ for kind in SOCK_STREAM, SOCK_DGRAM, SOCK_SEQPACKET:
     print(data, struct.unpack("3i", control[0][2]) == credentials(b) == (os.getpid(), *ids),
           a.getsockopt(SOL_SOCKET, SO_TYPE), repr(a.getsockname()), os.get_inheritable(a.fileno()))
 
-l, ends = server(abstract, AF_UNIX), set()
-for _ in range(200):
-    with client(abstract, AF_UNIX) as c:
-        os.close(l._accept()[0])
-        ends.add(outcome(c.recv, 1, MSG_DONTWAIT))
-print("a close is seen at once", ends)
-
+l = server(abstract, AF_UNIX)
 for number, s in enumerate([socketpair(), socketpair(AF_UNIX, SOCK_DGRAM), [client(abstract, AF_UNIX)], [socket(AF_UNIX)]]):
     s, name = s[0], f"late{number}"
     os.fchmod(s.fileno(), 0o751)
