@@ -35,6 +35,7 @@ func (s source) Layer() (*changes.Layer, error) {
 		layer.Origins[name] = o.Origin
 	}
 	r := layerReader{Engine: s.Engine, layer: layer, linked: map[uint64]*changes.Entry{}, names: map[uint64]uint32{}, pinning: s.options.Running()}
+	r.losesUserXattrs = !store.AllowsUserXattrs(s.store.FD)
 	for _, r.overlay = range s.overlays() {
 		if err := r.readOverlay(); err != nil {
 			s.Unpin(layer.Pinned)
@@ -57,6 +58,8 @@ type layerReader struct {
 	pinning bool
 	// missed is set when a file has gone between being listed and being pinned.
 	missed bool
+	// losesUserXattrs says that a copy-up drops user.* attributes.
+	losesUserXattrs bool
 }
 
 // place is where an object of an upper layer is.
@@ -189,11 +192,11 @@ func (r *layerReader) trace(e *changes.Entry, at place, item *store.Item) {
 		if e.ID = cmp.Or(o.ID, e.ID); e.Attributes == o.shown {
 			e.Attributes = o.Attributes
 		}
-		r.restoreUserXattrs(e, at.lower)
 		onHost := r.hostXattrs(at.lower)
 		for name, value := range onHost {
 			// In a user namespace, a mask's directories lack the host's ACLs.
-			if !r.privileged && acl.IsName(name) && e.Xattrs[name] == "" && r.plan.Find(at.lower) != nil {
+			lostACL := acl.IsName(name) && !r.privileged && e.Xattrs[name] == "" && r.plan.Find(at.lower) != nil
+			if lostACL || !acl.IsName(name) && r.losesUserXattrs {
 				e.Xattrs[name] = value
 			}
 		}
@@ -212,7 +215,7 @@ func (r *layerReader) trace(e *changes.Entry, at place, item *store.Item) {
 
 // restoreUserXattrs gives a copy of the host's object the attributes that the tmpfs could not hold.
 func (r *layerReader) restoreUserXattrs(e *changes.Entry, source string) {
-	if HasUserXattrs() {
+	if !r.losesUserXattrs {
 		return
 	}
 	for name, value := range r.hostXattrs(source) {

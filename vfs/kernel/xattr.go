@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -10,17 +9,18 @@ import (
 	"github.com/bvisor/bvisor/threads/acl"
 	"github.com/bvisor/bvisor/vfs"
 	"github.com/bvisor/bvisor/vfs/host"
+	"github.com/bvisor/bvisor/vfs/kernel/store"
 )
 
-// HasUserXattrs reports whether a tmpfs, and so a changed file, can have user.* attributes. That came with Linux 6.6.
-var HasUserXattrs = sync.OnceValue(func() bool {
+// HasUserXattrs reports whether a tmpfs, and so a changed file, is known to allow user.* attributes.
+func HasUserXattrs() bool {
 	fd, err := unix.MemfdCreate("probe", unix.MFD_CLOEXEC) // a file on the kernel's own tmpfs
 	if err != nil {
-		return true
+		return false
 	}
 	defer sys.Close(fd)
-	return unix.Fsetxattr(fd, host.UserXattrPrefix+"probe", nil, 0) != unix.EOPNOTSUPP
-})
+	return store.AllowsUserXattrs(fd)
+}
 
 // SetXattr is setxattr(2) for a guest. An access ACL sets the mode, and so could open a shared setuid program to the
 // host's other users. Like Chmod, it therefore drops such a program's privilege.

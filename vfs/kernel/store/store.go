@@ -108,6 +108,12 @@ func (s *Store) Stat(name string) (*host.Stat, unix.Errno) {
 	return host.StatFD(fd)
 }
 
+// AllowsUserXattrs reports whether the tmpfs that a descriptor is on has user.* attributes. That came with Linux 6.6.
+func AllowsUserXattrs(fd int) bool {
+	_, err := unix.Getxattr(sys.FDPath(fd), host.UserXattrPrefix+"probe", nil)
+	return err != unix.EOPNOTSUPP
+}
+
 // Usage returns the bytes that the tmpfs holds, and whether it can take no more.
 func (s *Store) Usage() (used int64, full bool) {
 	var fs unix.Statfs_t
