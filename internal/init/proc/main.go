@@ -64,6 +64,9 @@ func run() {
 	_, _ = sys(sysCloseRange, wire.SocketFD+1, ^uintptr(0)>>32, 0)
 	_, _ = sys(syscall.SYS_PRCTL, syscall.PR_SET_NAME, addr(cString("bvisor-init")))
 	_, _ = sys(syscall.SYS_PRCTL, prSetChildSubreaper, 1)
+	if slack, errno := sys(syscall.SYS_PRCTL, syscall.PR_GET_TIMERSLACK); errno == 0 && slack > wire.RuntimeSlack {
+		_, _ = sys(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, slack-wire.RuntimeSlack)
+	}
 	syscall.Umask(0)
 	watchSIGCHLD()
 

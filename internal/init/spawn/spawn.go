@@ -44,6 +44,7 @@ func Start() (Process, error) {
 	p := Process{Socket: pair[0], Stderr: memoryFile()}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &p.FileLimit) // it cannot fail with these arguments
 	const none = ^uintptr(0)
+	defer addTimerSlack()()
 	_, err = syscall.ForkExec("/proc/self/exe", []string{"bvisor-init"}, &syscall.ProcAttr{
 		Dir: "/", Env: environment, Files: []uintptr{none, none, uintptr(p.Stderr), wire.SocketFD: uintptr(pair[1])},
 		Sys: &syscall.SysProcAttr{Setsid: true, PidFD: &p.PidFD},
@@ -53,6 +54,20 @@ func Start() (Process, error) {
 		_ = syscall.Close(p.Stderr)
 	}
 	return p, err
+}
+
+// addTimerSlack adds wire.RuntimeSlack to the calling thread's timer slack, for init to inherit.
+func addTimerSlack() (restore func()) {
+	runtime.LockOSThread()
+	slack, _, errno := syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_GET_TIMERSLACK, 0, 0)
+	if errno != 0 {
+		return runtime.UnlockOSThread
+	}
+	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, slack+wire.RuntimeSlack, 0)
+	return func() {
+		_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, slack, 0)
+		runtime.UnlockOSThread()
+	}
 }
 
 // memoryFile returns a new memfd, or -1. Unlike a pipe, it never makes its writer wait.
