@@ -15,9 +15,6 @@ import (
 // hotWindow is how long after its last work a driver may keep a thread.
 const hotWindow = 10 * time.Millisecond
 
-// callsPerTurn is how much work a driver with no thread of its own does before it lets others run.
-const callsPerTurn = 4
-
 // hotDrivers counts the drivers that wait on a thread of their own. Each holds one of Go's Ps
 // meanwhile, so one is always left for everything else.
 var hotDrivers atomic.Int32
@@ -27,11 +24,11 @@ var hotDrivers atomic.Int32
 // A busy driver blocks in poll(2), from which the kernel hands the CPU straight back and forth
 // between guest and supervisor. An idle one waits in Go's netpoller and holds no thread.
 type poller struct {
-	fds    [3]unix.PollFd // the listener first: see drive
-	epoll  *os.File
-	raw    syscall.RawConn
-	hot    bool
-	streak uint
+	fds   [3]unix.PollFd // the listener first: see drive
+	epoll *os.File
+	raw   syscall.RawConn
+	hot   bool
+	polls int // that the last wait in the netpoller took: one, if it found work without sleeping
 
 	wakeFD   int
 	epollFD  int
@@ -107,14 +104,15 @@ func (p *poller) wait(deadline time.Time) readiness {
 	}
 	// A guest that calls without pause would otherwise keep its driver running for Go's whole time
 	// slice, and a quiet sandbox would wait behind one slice for every such guest.
-	if p.streak++; p.streak%callsPerTurn == 0 {
+	if p.polls <= 1 {
 		runtime.Gosched()
 	}
+	p.polls = 0
 	if !deadline.Equal(p.deadline) {
 		p.deadline = deadline
 		_ = p.epoll.SetReadDeadline(deadline)
 	}
-	if p.raw.Read(func(uintptr) bool { return p.poll(0) }) != nil {
+	if p.raw.Read(func(uintptr) bool { p.polls++; return p.poll(0) }) != nil {
 		p.poll(0) // past the deadline, Read does not even look
 	}
 	if p.fds[sourceListener].Revents != 0 && hotDrivers.Load() < maxHot() {
