@@ -15,6 +15,10 @@ import (
 // hotWindow is how long after its last work a driver may keep a thread.
 const hotWindow = 10 * time.Millisecond
 
+// yieldInterval is how often a driver with a thread passes through Go's scheduler. The runtime preempts a goroutine that
+// has not done so for 10 ms. That moves it to another thread, and has the runtime's monitor poll some sixty times.
+const yieldInterval = 4 * time.Millisecond
+
 // hotDrivers counts the drivers that wait on a thread of their own. Each holds one of Go's Ps
 // meanwhile, so one is always left for everything else.
 var hotDrivers atomic.Int32
@@ -33,6 +37,7 @@ type poller struct {
 	wakeFD   int
 	epollFD  int
 	deadline time.Time
+	yielded  time.Time
 }
 
 const (
@@ -93,6 +98,10 @@ func (p *poller) setHot(hot bool) {
 // wait returns when there is work, or at the deadline if that is not zero.
 func (p *poller) wait(deadline time.Time) readiness {
 	if p.hot {
+		if time.Since(p.yielded) > yieldInterval {
+			p.yielded = time.Now()
+			runtime.Gosched()
+		}
 		wait := hotWindow
 		if !deadline.IsZero() {
 			wait = max(0, min(wait, time.Until(deadline)))
