@@ -17,6 +17,10 @@ const (
 	lastPause  = 5 * time.Second
 )
 
+// headStart is how long a refill waits while at least half of the pool is ready. A start would slow the first commands
+// of the member that has just left.
+const headStart = 10 * time.Millisecond
+
 // ErrClosed is what Get gives after Close.
 var ErrClosed = errors.New("the pool is closed")
 
@@ -48,18 +52,20 @@ type Pool[T Member] struct {
 	active    sync.WaitGroup // the places, and calls of Get
 
 	mutex   sync.Mutex
-	waiting []*place[T] // oldest first
+	waiting []*place[T]   // oldest first
+	ranLow  chan struct{} // closed, and replaced, when a Take leaves less than half
 	errs    []error
 }
 
 type place[T Member] struct {
 	member T
 	taken  chan struct{}
+	ranLow chan struct{} // the pool's, when the member was taken
 }
 
 // New returns a pool that is full. ctx bounds only that.
 func New[T Member](ctx context.Context, options Options[T]) (*Pool[T], error) {
-	p := &Pool[T]{options: options}
+	p := &Pool[T]{options: options, ranLow: make(chan struct{})}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	for range options.Size {
 		member, err := options.Start(ctx)
@@ -120,9 +126,12 @@ func (p *Pool[T]) Take() (member T, ready bool) {
 	if i < 0 {
 		return member, false
 	}
-	member = p.waiting[i].member
+	member, p.waiting[i].ranLow = p.waiting[i].member, p.ranLow
 	close(p.waiting[i].taken)
-	p.waiting = slices.Delete(p.waiting, i, i+1)
+	if p.waiting = slices.Delete(p.waiting, i, i+1); 2*len(p.waiting) < p.options.Size {
+		close(p.ranLow)
+		p.ranLow = make(chan struct{})
+	}
 	return member, true
 }
 
@@ -150,7 +159,7 @@ func (p *Pool[T]) Close() error {
 func (w *place[T]) alive() bool { return w.member.Err() == nil }
 
 func (p *Pool[T]) offer(member T) *place[T] {
-	w := &place[T]{member, make(chan struct{})}
+	w := &place[T]{member: member, taken: make(chan struct{})}
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	p.waiting = append(p.waiting, w)
@@ -176,7 +185,7 @@ func (p *Pool[T]) keepFilled(w *place[T]) {
 	}
 }
 
-// watch returns once the place is empty.
+// watch returns once the place is empty, and is to be refilled.
 func (p *Pool[T]) watch(w *place[T]) (died bool) {
 	idle := time.NewTimer(p.options.MaxIdle)
 	defer idle.Stop()
@@ -187,6 +196,11 @@ func (p *Pool[T]) watch(w *place[T]) (died bool) {
 	case <-p.ctx.Done():
 	}
 	if !p.withdraw(w) {
+		select {
+		case <-time.After(headStart):
+		case <-w.ranLow:
+		case <-p.ctx.Done():
+		}
 		return false
 	}
 	cause := w.member.Err()

@@ -81,13 +81,30 @@ func TestBurstsAndOldAge(t *testing.T) {
 				}
 			}()
 		}
-		synctest.Wait()
+		time.Sleep(2 * headStart)
 		if p.Ready() != 4 || k.tries.Load() != 104 {
 			t.Errorf("%d are ready after %d starts", p.Ready(), k.tries.Load())
 		}
 		time.Sleep(90 * time.Minute)
 		if p.Ready() != 4 || k.tries.Load() != 108 {
 			t.Errorf("later, %d are ready after %d starts", p.Ready(), k.tries.Load())
+		}
+	})
+}
+
+func TestRefillWaitsOnlyWhileHalfAreReady(t *testing.T) {
+	withPool(t, 4, func(t *testing.T, p *Pool[*member], _ *maker) {
+		for _, want := range []int{3, 2, 4, 3} {
+			if _, err := p.Get(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			if synctest.Wait(); p.Ready() != want {
+				t.Fatalf("%d are ready, want %d", p.Ready(), want)
+			}
+		}
+		time.Sleep(headStart)
+		if synctest.Wait(); p.Ready() != 4 {
+			t.Errorf("%d are ready after the head start", p.Ready())
 		}
 	})
 }
