@@ -26,8 +26,9 @@ test:
 	@$(MAKE) --no-print-directory -k -j2 -O -o build test-go test-sdks test-unsupported
 
 # Some tests run make, and must not find this one's flags. Many mostly wait, so more packages run than there are cores.
+# The longest starts first, or it would end alone.
 test-go:
-	MAKEFLAGS= $(GO) test -p $$(($$(nproc) + 1)) -count=1 -timeout 20m $(TESTFLAGS) ./...
+	MAKEFLAGS= $(GO) test -p $$(($$(nproc) + 1)) -count=1 -timeout 20m $(TESTFLAGS) ./e2e/security ./...
 
 # WebAssembly is a system other than Linux whose programs can run here. Its loader
 # takes only a small environment.
