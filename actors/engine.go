@@ -77,7 +77,7 @@ func choose(wanted Engine, c circumstances) (Choice, error) {
 	case !c.Privileged:
 		why = "without CAP_SYS_ADMIN, the kernel engine would show other users' files as nobody's"
 	case c.NoUserXattrs:
-		why = "before Linux 6.6, changed files could have no user.* attributes under the kernel engine"
+		why = "under the kernel engine, changed files might have no user.* attributes, which take Linux 6.6"
 	case c.OtherUser:
 		why = "under the kernel engine, guests that start as another user could not become root"
 	case c.Shares:

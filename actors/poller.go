@@ -15,6 +15,13 @@ import (
 // hotWindow is how long after its last work a driver may keep a thread.
 const hotWindow = 10 * time.Millisecond
 
+// callsPerTurn is how much work a driver with no thread of its own does before it lets others run. While a crowd of
+// drivers wait for their turns, each takes only one call.
+const callsPerTurn, crowd = 4, 8
+
+// yielding counts the drivers that wait for a turn.
+var yielding atomic.Int32
+
 // yieldInterval is how often a driver with a thread passes through Go's scheduler. The runtime preempts a goroutine that
 // has not done so for 10 ms. That moves it to another thread, and has the runtime's monitor poll some sixty times.
 const yieldInterval = 4 * time.Millisecond
@@ -28,11 +35,11 @@ var hotDrivers atomic.Int32
 // A busy driver blocks in poll(2), from which the kernel hands the CPU straight back and forth
 // between guest and supervisor. An idle one waits in Go's netpoller and holds no thread.
 type poller struct {
-	fds   [3]unix.PollFd // the listener first: see drive
-	epoll *os.File
-	raw   syscall.RawConn
-	hot   bool
-	polls int // that the last wait in the netpoller took: one, if it found work without sleeping
+	fds    [3]unix.PollFd // the listener first: see drive
+	epoll  *os.File
+	raw    syscall.RawConn
+	hot    bool
+	streak int // calls since it last let others run
 
 	wakeFD   int
 	epollFD  int
@@ -88,6 +95,7 @@ func (p *poller) watch(op int, events uint32) error {
 // wake the netpoller too.
 func (p *poller) setHot(hot bool) {
 	if p.hot = hot; hot {
+		p.yielded = time.Now()
 		_ = p.watch(unix.EPOLL_CTL_MOD, 0)
 		return
 	}
@@ -99,8 +107,8 @@ func (p *poller) setHot(hot bool) {
 func (p *poller) wait(deadline time.Time) readiness {
 	if p.hot {
 		if time.Since(p.yielded) > yieldInterval {
-			p.yielded = time.Now()
 			runtime.Gosched()
+			p.yielded = time.Now()
 		}
 		wait := hotWindow
 		if !deadline.IsZero() {
@@ -113,15 +121,17 @@ func (p *poller) wait(deadline time.Time) readiness {
 	}
 	// A guest that calls without pause would otherwise keep its driver running for Go's whole time
 	// slice, and a quiet sandbox would wait behind one slice for every such guest.
-	if p.polls <= 1 {
+	if p.streak++; p.streak >= callsPerTurn || yielding.Load() >= crowd {
+		p.streak = 0
+		yielding.Add(1)
 		runtime.Gosched()
+		yielding.Add(-1)
 	}
-	p.polls = 0
 	if !deadline.Equal(p.deadline) {
 		p.deadline = deadline
 		_ = p.epoll.SetReadDeadline(deadline)
 	}
-	if p.raw.Read(func(uintptr) bool { p.polls++; return p.poll(0) }) != nil {
+	if p.raw.Read(func(uintptr) bool { return p.poll(0) }) != nil {
 		p.poll(0) // past the deadline, Read does not even look
 	}
 	if p.fds[sourceListener].Revents != 0 && hotDrivers.Load() < maxHot() {

@@ -30,8 +30,8 @@ func measurePool(wrap yardstick) (err error) {
 	)
 }
 
-// fromPool times Get and use, beside the refill that Get begins. It then waits for the pool to be
-// full, so that the refill slows no other trial.
+// fromPool times Get and use on a full pool, which puts off its refill for a moment. It then waits for the pool to be
+// full again, so that the refill slows no other trial.
 func fromPool(pool *bvisor.Pool, use func(*bvisor.Sandbox) error) trial {
 	return func() (time.Duration, error) {
 		start := time.Now()

@@ -1,7 +1,9 @@
 package view
 
 import (
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -68,7 +70,10 @@ func (v *View) SecretFiles() (paths []string) {
 func (v *View) SearchSecretFiles(enter func(dir string)) (paths []string) {
 	var search func(name string, kind uint32, r *rule)
 	search = func(name string, kind uint32, r *rule) {
-		if r.effect == hide && (r.reason == RuleHide || r.reason == RuleCredentials) {
+		if !leadsToSecrets(name, r) {
+			return
+		}
+		if r.hidesSecrets() {
 			v.eachSecretFile(name, enter, func(path string, _ *host.Stat) { paths = append(paths, path) })
 		}
 		if kind == unix.S_IFDIR && len(r.below) > 0 {
@@ -81,6 +86,23 @@ func (v *View) SearchSecretFiles(enter func(dir string)) (paths []string) {
 	search("/", unix.S_IFDIR, &v.rules)
 	slices.Sort(paths)
 	return slices.Compact(paths)
+}
+
+func (r *rule) hidesSecrets() bool {
+	return r.effect == hide && (r.reason == RuleHide || r.reason == RuleCredentials)
+}
+
+// leadsToSecrets leaves out the sandbox's own store. That has none, and its directory changes whenever a sandbox starts.
+func leadsToSecrets(name string, r *rule) bool {
+	if strings.HasPrefix(filepath.Base(name), StorePrefix) {
+		return false
+	}
+	for entry, next := range r.below {
+		if leadsToSecrets(entry, next) {
+			return true
+		}
+	}
+	return r.hidesSecrets()
 }
 
 // Named reports whether the caller asked for this very path to be exposed or shared, or for one that a symlink

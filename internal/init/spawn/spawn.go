@@ -60,7 +60,7 @@ func Start() (Process, error) {
 func addTimerSlack() (restore func()) {
 	runtime.LockOSThread()
 	slack, _, errno := syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_GET_TIMERSLACK, 0, 0)
-	if errno != 0 {
+	if errno != 0 || slack == 0 { // zero cannot be set again
 		return runtime.UnlockOSThread
 	}
 	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_TIMERSLACK, slack+wire.RuntimeSlack, 0)

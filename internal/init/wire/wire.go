@@ -225,6 +225,6 @@ type Leftover struct {
 }
 
 // RuntimeSlack is the timer slack, in nanoseconds, that init starts with on top of the embedder's. Its main thread gives that
-// up, so that guests do not inherit it. The Go runtime's monitor thread keeps it, and would otherwise wake some sixty times
-// whenever init has woken once.
+// up, so that guests do not inherit it. The Go runtime's other threads keep it. Their monitor would otherwise wake some sixty
+// times whenever init has woken once.
 const RuntimeSlack = 10_000_000
