@@ -50,7 +50,7 @@ def test_a_remote_sandbox_has_the_methods_of_a_local_one():
             sb.write_file("large", data)
             assert sb.run(["cat", "large"]).stdout == data
             with pytest.raises(FileNotFoundError):
-                sb.read_file("missing")
+                sb.read_file(os.urandom(8).hex())
             with sb.spawn(["cat"]) as cat, sb.session() as shell:
                 cat.stdin.write("line\n")
                 assert cat.stdout.readline() == b"line\n"
