@@ -46,7 +46,6 @@ func (v *vfsActor) mount(init initClient) (ctl.Ready, error) {
 	if err != nil {
 		return ctl.Ready{}, err
 	}
-	v.mounts.WhileMounting()
 	ready, err := init.AwaitReady()
 	return ready, v.explain(err)
 }

@@ -203,11 +203,6 @@ func (e *Engine) MakeRoot(launcher, freeFD int) (*wire.MakeRoot, error) {
 	return &wire.MakeRoot{Calls: e.script.Calls[first:]}, nil
 }
 
-// WhileMounting does work of the first refresh ahead of time, for a caller that would only wait for the launcher.
-func (e *Engine) WhileMounting() {
-	_ = e.drift.CheckSecrets() // that refresh gives the error
-}
-
 // Explain returns the error for one of the launcher's calls that has failed.
 func (e *Engine) Explain(call int, errno unix.Errno) error { return e.script.Explain(call, errno) }
 
