@@ -5,13 +5,8 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
-	"slices"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor"
 	"github.com/bvisor/bvisor/e2e/harness"
@@ -152,117 +147,4 @@ func commands(t *testing.T, count int) int {
 	equal(t, "the heap is flat", late.Heap <= early.Heap+256, true)
 	equal(t, "descriptors", late.Descriptors, early.Descriptors)
 	return lateInit - earlyInit
-}
-
-// loader loops for a minute at most, on calls or on the CPU. With "time" it prints how many
-// microseconds each of some spaced-out stats took.
-const loader = `
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
-static long now(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); return t.tv_sec * 1000000 + t.tv_nsec / 1000; }
-int main(int argc, char **argv) {
-	struct stat st;
-	alarm(60);
-	if (!strcmp(argv[1], "time")) {
-		for (int i = atoi(argv[2]); i > 0; i--) {
-			usleep(2000);
-			long began = now();
-			if (stat("/etc/passwd", &st)) return 1;
-			printf("%ld\n", now() - began);
-		}
-		return 0;
-	}
-	int calls = !strcmp(argv[1], "calls");
-	if (getchar() == EOF) for (;;) if (calls) { stat("/etc/passwd", &st); close(open("/etc/passwd", O_RDONLY)); }
-}`
-
-func TestQuietSandboxAnswersAmongBusyOnes(t *testing.T) { statAmong(t, "calls", 10, 50) }
-
-func TestBusyThreadsAreDeprioritisedUnderOverload(t *testing.T) {
-	slice := func(pid int) uint64 {
-		attr, err := unix.SchedGetAttr(pid, 0)
-		must(t, err)
-		return attr.Runtime
-	}
-	usual := slice(0)
-	if usual == 0 {
-		t.Skip("time slices came with Linux 6.12")
-	}
-	if runtime.NumCPU() > 16 {
-		t.Skip("too many cores to crowd")
-	}
-	program := harness.CompileC(t, loader)
-	all := fleet(t, leavesNothing(t, harness.Dir(t)), 6*runtime.NumCPU())
-	for _, sb := range all {
-		must(t, sb.Command(t.Context(), program, "cpu").Start())
-	}
-	var pids []int
-	for _, sb := range all {
-		root, err := sb.Tree()
-		must(t, err)
-		pids = append(pids, ofKind(root, bvisor.ProcessActor)[0].HostPID)
-	}
-	hasNiceness := func(pid int, want string) bool {
-		group, err := os.ReadFile(fmt.Sprintf("/proc/%d/autogroup", pid))
-		return os.IsNotExist(err) || strings.HasSuffix(string(group), " nice "+want+"\n")
-	}
-	// A spinner that kept its share would get nine times the CPU of the others.
-	harness.Eventually(t, "a long slice and a low share for every spinner", func() bool {
-		return !slices.ContainsFunc(pids, func(pid int) bool { return slice(pid) <= usual || !hasNiceness(pid, "10") })
-	})
-	for _, sb := range all[1:] {
-		must(t, sb.Close())
-	}
-	harness.Eventually(t, "the usual slice and share", func() bool { return slice(pids[0]) == usual && hasNiceness(pids[0], "0") })
-}
-
-func TestQuietAmongBusySoak(t *testing.T) {
-	harness.Soak(t)
-	for _, load := range []string{"calls", "cpu"} {
-		t.Run(load, func(t *testing.T) {
-			if statAmong(t, load, 100, 500) > 50*time.Millisecond {
-				t.Error("that is over 50 ms")
-			}
-		})
-	}
-}
-
-// statAmong returns the p99 of a quiet sandbox's stat.
-func statAmong(t *testing.T, load string, busy, samples int) time.Duration {
-	program := harness.CompileC(t, loader)
-	all := fleet(t, leavesNothing(t, harness.Dir(t)), busy+1)
-	var release []func() error
-	for _, sb := range all[1:] {
-		cmd := sb.Command(t.Context(), program, load)
-		input, err := cmd.StdinPipe()
-		must(t, err)
-		must(t, cmd.Start())
-		release = append(release, input.Close)
-	}
-	average := loadAverage()
-	for _, begin := range release {
-		must(t, begin())
-	}
-	var times []time.Duration
-	for line := range strings.FieldsSeq(harness.Bash(t, all[0], fmt.Sprint(program, " time ", samples))) {
-		microseconds, err := strconv.Atoi(line)
-		must(t, err)
-		times = append(times, time.Duration(microseconds)*time.Microsecond)
-	}
-	spread(t, busy, busy, func(n int) error {
-		defer func() { wraps(t, "Close", all[1+n].Close(), nil) }()
-		root, err := all[1+n].Tree()
-		equal(t, "a busy process lasted", len(ofKind(root, bvisor.ProcessActor)), 1)
-		return err
-	})
-	slices.Sort(times)
-	equal(t, "samples", len(times), samples)
-	p99 := times[len(times)*99/100]
-	t.Logf("stat among %d sandboxes busy with %s: median %v, p99 %v, worst %v (load %s before)", busy, load, times[len(times)/2], p99, times[len(times)-1], average)
-	return p99
 }

@@ -187,6 +187,8 @@ func (t *tracer) execed(leader *task) {
 		delete(t.tasks, former)
 		delete(leader.command.threads, former)
 		t.endClone(caller)
+		leader.narrowed = caller.narrowed
+		leader.restoreCPUs()
 	}
 	leader.space, leader.restart = new(addressSpace), restartState{}
 	if s := leader.command.script; s != nil {

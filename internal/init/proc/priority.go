@@ -32,33 +32,47 @@ func (t *tracer) deprioritise(tids []int) {
 			task.setSlice()
 		}
 	}
-	t.setAutogroups()
+	for _, task := range t.setAutogroups() {
+		task.leaveSpareCPU()
+	}
 }
 
 // setAutogroups lowers the weight of each session that has a deprioritised thread, and restores the
-// others'. Every command starts a new session, so this never affects the embedder's.
-func (t *tracer) setAutogroups() {
-	members, low := map[int]int{}, map[int]bool{}
+// others'. Every command starts a new session, so this never affects the embedder's. It returns the
+// deprioritised threads whose session the kernel has put off.
+func (t *tracer) setAutogroups() (waiting []*task) {
+	members, low := map[int][]*task{}, map[int]bool{}
 	for tid, task := range t.tasks {
 		if session, errno := sys(syscall.SYS_GETSID, uintptr(tid)); errno == 0 && int(session) != syscall.Getpid() {
-			members[int(session)], low[int(session)] = tid, low[int(session)] || task.longSlice
+			members[int(session)] = append(members[int(session)], task)
+			low[int(session)] = low[int(session)] || task.longSlice
 		}
 	}
 	y := &t.priorities
 	y.incomplete, y.tried = false, autogroupPeriod()
-	for session, tid := range members {
-		if low[session] == y.lowered[session] {
-			continue
+	for session, tasks := range members {
+		if low[session] != y.lowered[session] && !setAutogroup(tasks[0].tid, low[session]) {
+			low[session], y.incomplete = y.lowered[session], true
 		}
-		niceness := "0"
-		if low[session] {
-			niceness = lowNiceness
-		}
-		if writeFile(procPath(tid, "autogroup"), niceness) == syscall.EAGAIN {
-			low[session], y.incomplete = !low[session], true
+		for _, task := range tasks {
+			if task.longSlice && !low[session] {
+				waiting = append(waiting, task)
+			} else {
+				task.restoreCPUs()
+			}
 		}
 	}
 	y.lowered = low
+	return waiting
+}
+
+// setAutogroup reports false if the kernel put the change off.
+func setAutogroup(tid int, low bool) bool {
+	niceness := "0"
+	if low {
+		niceness = lowNiceness
+	}
+	return writeFile(procPath(tid, "autogroup"), niceness) != syscall.EAGAIN
 }
 
 func (t *tracer) retryAutogroups() {

@@ -25,6 +25,7 @@ type task struct {
 	restart       restartState
 	throttled     bool // a pause has asked it to stop
 	longSlice     bool // from a Deprioritise, or inherited
+	narrowed      *narrowing
 	detention     detention
 }
 
@@ -36,7 +37,9 @@ func (t *tracer) report(tid int, status syscall.WaitStatus, usage *syscall.Rusag
 		return
 	}
 	delete(t.limiter.held, task)
-	task.reaped = hasExited(status)
+	if task.reaped = hasExited(status); !task.reaped {
+		task.restoreCPUs() // before a clone or a new program can inherit the mask
+	}
 	cause := int(status >> 16)
 	forked := cause == syscall.PTRACE_EVENT_FORK || cause == syscall.PTRACE_EVENT_VFORK || cause == syscall.PTRACE_EVENT_CLONE
 	if !forked {
