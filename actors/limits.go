@@ -43,7 +43,12 @@ func (l *limitsActor) prepare(options *Options, setup *wire.Setup) error {
 	l.monitor = limits.New(limits.Options{
 		Plan: plan, Store: setup.Store, StoreUsage: usage,
 		WithoutCgroups: options.Cgroups == Never, RequireCgroups: options.Cgroups == Required,
-		Send:   func(r wire.Request) { l.sandbox.request(r) },
+		Send: func(r wire.Request) {
+			if _, changesAffinity := r.(*wire.Deprioritise); changesAffinity {
+				l.sandbox.env.Pinning.Bar()
+			}
+			l.sandbox.request(r)
+		},
 		Failed: func(cause error) { l.sandbox.End(cause) },
 	})
 	return nil

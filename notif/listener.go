@@ -87,6 +87,12 @@ func (l Listener) Continue(id uint64) {
 // ReplyFD gives the guest a copy of fd and answers the call with its number. If it fails,
 // the call is still unanswered.
 func (l Listener) ReplyFD(id uint64, fd int, closeOnExec bool) (int, unix.Errno) {
+	// A signal during the wait can leave the call answered with 0 and no descriptor.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	all, saved := unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, unix.Sigset_t{}
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &saved)
+	defer func() { _ = unix.PthreadSigmask(unix.SIG_SETMASK, &saved, nil) }()
 	return l.add(addFD{id: id, flags: unix.SECCOMP_ADDFD_FLAG_SEND, source: uint32(fd)}, closeOnExec)
 }
 
@@ -119,12 +125,10 @@ func (l Listener) add(request addFD, closeOnExec bool) (int, unix.Errno) {
 	if closeOnExec {
 		request.fdFlags = unix.O_CLOEXEC
 	}
-	// A signal during the wait can leave the call answered with 0 and no descriptor.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	all, saved := unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, unix.Sigset_t{}
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &saved)
-	fd, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&request)))
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &saved, nil)
-	return int(fd), errno
+	for {
+		fd, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&request)))
+		if errno != unix.EINTR { // which says that the request was withdrawn before the guest saw it
+			return int(fd), errno
+		}
+	}
 }

@@ -26,9 +26,10 @@ func processRows() []row {
 	const coreNote = "the core limit is only recorded: no core is ever dumped"
 	return []row{
 		aimed("kill", 0, kill),
-		aimed(`tkill rt_sigqueueinfo pidfd_open getpgid getsid get_robust_list sched_getaffinity sched_setaffinity
+		aimed(`tkill rt_sigqueueinfo pidfd_open getpgid getsid get_robust_list
 			sched_getparam sched_setparam sched_getscheduler sched_setscheduler sched_getattr sched_setattr
 			sched_rr_get_interval`, 0, atTask(0)),
+		affinityRow(),
 		aimed("tgkill rt_tgsigqueueinfo", 1, atTask(1)),
 		priority("getpriority setpriority", unix.PRIO_PROCESS, unix.PRIO_PGRP),
 		priority("ioprio_get ioprio_set", ioprioProcess, ioprioGroup),

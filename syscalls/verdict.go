@@ -144,7 +144,7 @@ func (c *Call) vet(v Verdict) Verdict {
 
 // install answers with a descriptor, and leaves in v what the guest got.
 func (c *Call) install(v *Verdict) Installed {
-	fd, errno := c.addFD(v, !v.closeFirst)
+	fd, errno, replied := c.addFD(v)
 	switch {
 	case v.opened != nil:
 		_ = v.opened.Close()
@@ -157,14 +157,14 @@ func (c *Call) install(v *Verdict) Installed {
 		c.Listener.Reply(c.id, 0, errno)
 		return Installed{}
 	}
-	if v.closeFirst {
+	if !replied {
 		c.Listener.Reply(c.id, int64(fd), 0)
 	}
 	return Installed{fd, v.file, v.closeOnExec}
 }
 
-// addFD gives the guest a copy of a verdict's descriptor and, if asked, replies with its number.
-func (c *Call) addFD(v *Verdict, reply bool) (int, unix.Errno) {
+// addFD gives the guest a copy of a verdict's descriptor. It reports whether that, if it worked, has answered the call too.
+func (c *Call) addFD(v *Verdict) (fd int, errno unix.Errno, replied bool) {
 	source := int(v.value)
 	var table *hostfile.Table
 	if v.opened != nil {
@@ -172,11 +172,17 @@ func (c *Call) addFD(v *Verdict, reply bool) (int, unix.Errno) {
 	}
 	switch {
 	case table != nil: // only a regular file can be there
-		return c.Listener.ReplyFDFrom(table, c.id, source, v.closeOnExec)
-	case reply:
-		return c.Listener.ReplyFD(c.id, source, v.closeOnExec)
+		fd, errno = c.Listener.ReplyFDFrom(table, c.id, source, v.closeOnExec)
+		return fd, errno, true
+	case c.pins():
+		fd, errno = c.Listener.AddFDPinned(c.id, c.Tid, source, v.closeOnExec)
+	case v.closeFirst:
+		fd, errno = c.Listener.AddFD(c.id, source, v.closeOnExec)
+	default:
+		fd, errno = c.Listener.ReplyFD(c.id, source, v.closeOnExec)
+		return fd, errno, true
 	}
-	return c.Listener.AddFD(c.id, source, v.closeOnExec)
+	return fd, errno, false
 }
 
 // Waiting returns the call's wait, or nil if it is not waiting.
