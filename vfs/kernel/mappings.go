@@ -49,12 +49,14 @@ func (op *Op) NoteMapping(all *Mappings, p *threads.Process, fd int) {
 		return
 	}
 	m := mapping{path: name, size: st.Size, mtime: st.Mtime}
-	if copied := op.copyOf(name); copied != nil {
+	switch item, errno := op.store.Examine(op.upperOf(name)); {
+	case errno != 0: // it is still the host's
+	case item.Kind == unix.S_IFREG && item.HasCopiedData():
 		// A program seldom maps a descriptor that it did not open itself.
-		if m.stale = time.Unix(0, host.Nanos(copied.Btime)).After(p.ExecTime()) && copied.Mtime != op.hostMtime(name); !m.stale {
+		if m.stale = time.Unix(0, host.Nanos(item.Stat.Btime)).After(p.ExecTime()) && item.Stat.Mtime != op.hostMtime(name); !m.stale {
 			return
 		}
-	} else if item, errno := op.store.Examine(op.upperOf(name)); errno == 0 && !item.CopiedUp() {
+	case !item.CopiedUp():
 		return
 	}
 	known := all.byProcess[p]
