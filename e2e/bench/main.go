@@ -146,7 +146,7 @@ func measureAll() error {
 func describeMachine() {
 	fmt.Print(output("sh", "-c", `echo "$(nproc) cores of $(sed -n 's/^model name[^:]*: //p' /proc/cpuinfo | head -1), Linux $(uname -r)"`))
 	fmt.Print("load average: ", output("cut", "-d", " ", "-f1-3", "/proc/loadavg"))
-	for _, tool := range []string{*cli, "bwrap", *runsc} {
+	for _, tool := range []string{*cli, "bwrap", *runsc, "sandlock"} {
 		version, _, _ := strings.Cut(output(tool, "--version"), "\n")
 		fmt.Printf("%s: %s\n", filepath.Base(tool), version)
 	}

@@ -89,6 +89,7 @@ func runners() []runner {
 	for _, r := range []runner{
 		bubblewrap(),
 		{"gVisor", []string{*runsc, "--network=none", "--ignore-cgroups", "do", "--cwd", here}},
+		{"sandlock", []string{"sandlock", "run", "--workdir", here, "--on-exit", "abort", "-r", "/", "-w", here, "-w", "/tmp", "-w", os.DevNull, "--"}},
 		{"proot", []string{"proot", "-r", "/", "-w", here}},
 	} {
 		if _, err := r.run("/bin/true"); err != nil {
