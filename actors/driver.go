@@ -86,6 +86,9 @@ func (d *driver) readEvents() {
 		case d.event.Kind == wire.Execed && d.event.Ticket != 0:
 			d.reader.send(&d.event)
 			d.request(&wire.ExecPlan{Tid: int(d.event.Tid), Ticket: d.event.Ticket})
+		case d.event.Kind == wire.AffinityKept:
+			d.env.Affinity.Kept()
+			d.wake()
 		case d.event.Kind == wire.Interrupted:
 			d.interrupted(int(d.event.Tid))
 		default:

@@ -45,7 +45,7 @@ func (l *limitsActor) prepare(options *Options, setup *wire.Setup) error {
 		WithoutCgroups: options.Cgroups == Never, RequireCgroups: options.Cgroups == Required,
 		Send: func(r wire.Request) {
 			if _, changesAffinity := r.(*wire.Deprioritise); changesAffinity {
-				l.sandbox.env.Pinning.Bar()
+				l.sandbox.env.Affinity.EndPinning()
 			}
 			l.sandbox.request(r)
 		},

@@ -15,15 +15,19 @@ import (
 
 // AddFDPinned is AddFD, with the caller and the guest's thread tid kept on one CPU meanwhile. Both have their
 // affinity back before it returns, so the thread's own code never runs pinned. Nothing else may read or change
-// that thread's affinity during the call.
+// that thread's affinity during the call, or take its id by an exec.
 func (l Listener) AddFDPinned(id uint64, tid, fd int, closeOnExec bool) (int, unix.Errno) {
 	runtime.LockOSThread() // this also keeps the runtime from cloning a new thread from this one
 	defer runtime.UnlockOSThread()
 	var cpu uint32
 	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0)
 	var guest, own unix.CPUSet
-	if pin(tid, int(cpu), &guest) {
-		defer unpin(tid, &guest)
+	if l.Valid(id) && pin(tid, int(cpu), &guest) {
+		defer func() {
+			if l.Valid(id) { // or tid may be another thread's by now
+				unpin(tid, &guest)
+			}
+		}()
 		if pin(0, int(cpu), &own) {
 			defer unpin(0, &own)
 		}

@@ -27,6 +27,23 @@ func masksFrom(all unix.CPUSet) []unix.CPUSet {
 	return masks
 }
 
+func TestPinKeepsAThreadOnOneOfItsOwnCPUs(t *testing.T) {
+	g, _ := notifying(t)
+	masks := masksFrom(affinityOf(t, 0))
+	for _, mask := range masks {
+		for cpu := range 3 {
+			must(t, unix.SchedSetaffinity(g.tid, &mask))
+			want, pins := mask, mask.IsSet(cpu) && mask.Count() > 1
+			if pins {
+				want.Zero()
+				want.Set(cpu)
+			}
+			equal(t, "pinned", pin(g.tid, cpu, new(unix.CPUSet)), pins)
+			equal(t, "the mask", affinityOf(t, g.tid), want)
+		}
+	}
+}
+
 func TestAddFDPinnedLeavesBothMasksAsTheyWere(t *testing.T) {
 	g, l := notifying(t)
 	runtime.LockOSThread() // the thread ends with the test

@@ -22,10 +22,10 @@ type Env struct {
 	Table    Table // for Layers, under the kernel engine
 	Hostname string
 	// Real is who the guests are to the kernel when they start.
-	Real    *cred.Cred
-	Vetoes  Vetoes
-	Mail    Mail
-	Pinning Pinning
+	Real     *cred.Cred
+	Vetoes   Vetoes
+	Mail     Mail
+	Affinity Affinity
 }
 
 // Init takes requests for the sandbox's init, which signals and starts the guests.

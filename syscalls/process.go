@@ -29,7 +29,8 @@ func processRows() []row {
 		aimed(`tkill rt_sigqueueinfo pidfd_open getpgid getsid get_robust_list
 			sched_getparam sched_setparam sched_getscheduler sched_setscheduler sched_getattr sched_setattr
 			sched_rr_get_interval`, 0, atTask(0)),
-		affinityRow(),
+		getAffinityRow(),
+		virtual("sched_setaffinity", setAffinity).mayContinue(idInRegister).noted("only the sandbox's own processes"),
 		aimed("tgkill rt_tgsigqueueinfo", 1, atTask(1)),
 		priority("getpriority setpriority", unix.PRIO_PROCESS, unix.PRIO_PGRP),
 		priority("ioprio_get ioprio_set", ioprioProcess, ioprioGroup),

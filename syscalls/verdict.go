@@ -119,6 +119,9 @@ func (c *Call) Answer(v Verdict) (added Installed) {
 		if v.plan == nil {
 			v.plan = &wire.ExecPlan{Errno: v.errno}
 		}
+		if v.plan.Errno == 0 && c.Tid != c.Thread.Process.Pid {
+			c.Affinity.EndPinning() // the thread is about to take its leader's id, and would be given that one's mask
+		}
 		v.plan.Tid, v.plan.Ticket = c.Tid, c.id
 		_ = c.Init.Send(v.plan) // if init is gone, so is the guest
 	case v.kind == proceed:
@@ -174,8 +177,8 @@ func (c *Call) addFD(v *Verdict) (fd int, errno unix.Errno, replied bool) {
 	case table != nil: // only a regular file can be there
 		fd, errno = c.Listener.ReplyFDFrom(table, c.id, source, v.closeOnExec)
 		return fd, errno, true
-	case c.pins():
-		fd, errno = c.Listener.AddFDPinned(c.id, c.Tid, source, v.closeOnExec)
+	case c.worthPinning():
+		fd, errno = c.addFDPinned(source, v.closeOnExec)
 	case v.closeFirst:
 		fd, errno = c.Listener.AddFD(c.id, source, v.closeOnExec)
 	default:

@@ -85,8 +85,9 @@ func TestBusyThreadsAreDeprioritisedUnderOverload(t *testing.T) {
 }
 
 // narrowedSpinner spins until it has lost a CPU, and then does what its first argument says. The thread
-// that results prints that argument once it has all of the CPUs. A spinner whose share is lowered at the
-// first try loses no CPU, so it sleeps now and then to be found afresh. It ends within a minute.
+// that results prints that argument once it has all of the CPUs or, with "choose", once it has kept the mask that it
+// chose through a stop. A spinner whose share is lowered at the first try loses no CPU, so it sleeps now and then to
+// be found afresh. It ends within a minute.
 const narrowedSpinner = `
 #define _GNU_SOURCE
 #include <pthread.h>
@@ -99,8 +100,17 @@ const narrowedSpinner = `
 static char **args;
 static int whole(void) { cpu_set_t set; sched_getaffinity(0, sizeof set, &set); return CPU_COUNT(&set) == atoi(args[2]); }
 static void report(void) { while (!whole()); dprintf(1, "%s\n", args[1]); for (;;); }
+static void choose(void) {
+	cpu_set_t chosen, now;
+	sched_getaffinity(0, sizeof chosen, &chosen);
+	sched_setaffinity(0, sizeof chosen, &chosen);
+	if (!fork()) _exit(0);
+	sched_getaffinity(0, sizeof now, &now);
+	for (dprintf(1, CPU_EQUAL(&chosen, &now) ? "choose\n" : "\n");;);
+}
 static void *spin(void *unused) {
 	for (time_t slept = time(0); whole();) if (time(0) > slept + 2) usleep(1000), slept = time(0);
+	if (!strcmp(args[1], "choose")) choose();
 	if (!strcmp(args[1], "exec")) execl(args[0], args[0], args[1], args[2], "again", NULL);
 	if (!strcmp(args[1], "fork")) { if (fork()) pause(); alarm(30); }
 	report();
@@ -126,7 +136,7 @@ func TestSpinnersLeaveACPUUntilTheirShareIsLowered(t *testing.T) {
 		t.Skip("no core to spare, or too many to crowd")
 	}
 	program := harness.CompileC(t, narrowedSpinner, "-pthread")
-	actions := []string{"wait", "fork", "exec"}
+	actions := []string{"wait", "fork", "exec", "choose"}
 	all := fleet(t, leavesNothing(t, harness.Dir(t)), 8*runtime.NumCPU())
 	lines := make(chan string, len(all))
 	var release []func() error
@@ -149,7 +159,7 @@ func TestSpinnersLeaveACPUUntilTheirShareIsLowered(t *testing.T) {
 	for len(actions) > 0 {
 		line := <-lines
 		if line == "" {
-			t.Fatalf("no spinner lost a CPU and had it back after %q", actions)
+			t.Fatalf("a spinner had the wrong mask, or none lost a CPU; still to come: %q", actions)
 		}
 		actions = slices.DeleteFunc(actions, func(action string) bool { return action+"\n" == line })
 	}

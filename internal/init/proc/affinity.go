@@ -3,6 +3,8 @@ package proc
 import (
 	"syscall"
 	"unsafe"
+
+	"github.com/bvisor/bvisor/internal/init/wire"
 )
 
 // This file keeps a spinning thread off one CPU while its autogroup waits to be deprioritised. A
@@ -18,53 +20,57 @@ func (s *cpuSet) get(tid int) bool {
 	return errno == 0
 }
 
-// set fails if the mask is empty.
-func (s *cpuSet) set(tid int) bool {
+func (s *cpuSet) set(tid int) syscall.Errno {
 	_, _, errno := syscall.RawSyscall(syscall.SYS_SCHED_SETAFFINITY, uintptr(tid), unsafe.Sizeof(*s), uintptr(unsafe.Pointer(s)))
-	return errno == 0
+	return errno
 }
 
-// removeFirstOf takes out the first CPU of other.
-func (s *cpuSet) removeFirstOf(other *cpuSet) {
+// withoutFirstOf returns the mask less the first CPU of other.
+func (s *cpuSet) withoutFirstOf(other *cpuSet) cpuSet {
+	rest := *s
 	for i, word := range other {
 		if word != 0 {
-			s[i] &^= word & -word
-			return
+			rest[i] &^= word & -word
+			break
 		}
 	}
+	return rest
 }
-
-// narrowing is a change that init has made to a task's mask.
-type narrowing struct{ before, after cpuSet }
 
 // leaveSpareCPU moves the task off the first of init's CPUs, which are the embedder's. A task that is
 // making a child is left alone, since the child would inherit the mask.
 func (k *task) leaveSpareCPU() {
-	if k.narrowed != nil || k.cloning {
+	var own, before, now, all cpuSet
+	if k.usualCPUs != nil || k.cloning || !own.get(0) || !before.get(k.tid) {
 		return
 	}
-	var own cpuSet
-	n := new(narrowing)
-	if !own.get(0) || !n.before.get(k.tid) {
+	narrow := before.withoutFirstOf(&own)
+	if narrow == before || narrow == (cpuSet{}) {
 		return
 	}
-	n.after = n.before
-	if n.after.removeFirstOf(&own); n.after != n.before && n.after.set(k.tid) {
-		k.narrowed = n
+	// The kernel remembers the mask that was asked for. A thread that had all of its cpuset should still follow that when it grows.
+	for i := range all {
+		all[i] = ^uint64(0)
+	}
+	if all.set(k.tid) == 0 && now.get(k.tid) && now == before {
+		before = all
+	}
+	k.usualCPUs = new(before)
+	_ = narrow.set(k.tid) // it only helps others
+}
+
+// restoreCPUs undoes leaveSpareCPU. ESRCH says that an exec has given the thread its leader's id, which is reported next.
+func (k *task) restoreCPUs() {
+	if k.usualCPUs != nil && k.usualCPUs.set(k.tid) != syscall.ESRCH {
+		k.usualCPUs = nil
 	}
 }
 
-// restoreCPUs undoes leaveSpareCPU, unless the task has since chosen a mask of its own.
-func (k *task) restoreCPUs() {
-	if k.narrowed == nil {
-		return
+// keepAffinity is for a sandbox whose guests set their own masks, which restoreCPUs would overwrite.
+func (t *tracer) keepAffinity() {
+	t.priorities.keepAffinity = true
+	for _, task := range t.tasks {
+		task.restoreCPUs()
 	}
-	var now cpuSet
-	if !now.get(k.tid) {
-		return // an exec has given the thread its leader's id, and is reported next
-	}
-	if now == k.narrowed.after {
-		k.narrowed.before.set(k.tid)
-	}
-	k.narrowed = nil
+	t.link.send(wire.Event{Kind: wire.AffinityKept})
 }

@@ -187,7 +187,7 @@ func (t *tracer) execed(leader *task) {
 		delete(t.tasks, former)
 		delete(leader.command.threads, former)
 		t.endClone(caller)
-		leader.narrowed = caller.narrowed
+		leader.usualCPUs = caller.usualCPUs
 		leader.restoreCPUs()
 	}
 	leader.space, leader.restart = new(addressSpace), restartState{}

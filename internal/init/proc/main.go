@@ -138,6 +138,8 @@ func (t *tracer) serve(request wire.Request) {
 		t.throttle(r)
 	case *wire.Deprioritise:
 		t.deprioritise(r.Tids)
+	case *wire.KeepAffinity:
+		t.keepAffinity()
 	case *wire.Expire:
 		t.lifetime.end = after(now(), r.After)
 		t.resetAlarm()

@@ -16,9 +16,10 @@ const (
 
 // priorities records which sessions have been deprioritised.
 type priorities struct {
-	lowered    map[int]bool // sessions whose autogroup has lowNiceness
-	incomplete bool         // the kernel put off a change, which must be tried again
-	tried      int64        // when, in units of autogroupInterval
+	lowered      map[int]bool // sessions whose autogroup has lowNiceness
+	incomplete   bool         // the kernel put off a change, which must be tried again
+	tried        int64        // when, in units of autogroupInterval
+	keepAffinity bool         // the guests have set a mask, so init must not
 }
 
 func (t *tracer) deprioritise(tids []int) {
@@ -33,7 +34,9 @@ func (t *tracer) deprioritise(tids []int) {
 		}
 	}
 	for _, task := range t.setAutogroups() {
-		task.leaveSpareCPU()
+		if !t.priorities.keepAffinity {
+			task.leaveSpareCPU()
+		}
 	}
 }
 

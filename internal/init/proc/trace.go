@@ -23,9 +23,9 @@ type task struct {
 	// interrupt, as the kernel would a blocking one; otherwise zero.
 	interruptedIn int
 	restart       restartState
-	throttled     bool // a pause has asked it to stop
-	longSlice     bool // from a Deprioritise, or inherited
-	narrowed      *narrowing
+	throttled     bool    // a pause has asked it to stop
+	longSlice     bool    // from a Deprioritise, or inherited
+	usualCPUs     *cpuSet // while it is kept off one of them
 	detention     detention
 }
 

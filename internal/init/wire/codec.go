@@ -23,6 +23,7 @@ const (
 	kindDetain
 	kindPerform
 	kindRelease
+	kindKeepAffinity
 )
 
 // Encode returns the frame for a request.
@@ -65,6 +66,8 @@ func Decode(buf []byte) (r Request, size int) {
 		r = new(Throttle)
 	case kindDeprioritise:
 		r = new(Deprioritise)
+	case kindKeepAffinity:
+		r = new(KeepAffinity)
 	case kindHoldExecs:
 		r = new(HoldExecs)
 	case kindExpire:

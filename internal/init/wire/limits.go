@@ -49,3 +49,9 @@ func (r *Throttle) visitFields(c *codec) {
 	flag(c, &r.Pause)
 	list(c, &r.Tids, number)
 }
+
+// KeepAffinity has init give back any CPU that it has taken from a deprioritised thread, and take no more.
+type KeepAffinity struct{}
+
+func (*KeepAffinity) kind() byte         { return kindKeepAffinity }
+func (*KeepAffinity) visitFields(*codec) {}

@@ -57,6 +57,8 @@ const (
 	JobStopped
 	// Interrupted acknowledges an Interrupt for Tid.
 	Interrupted
+	// AffinityKept acknowledges a KeepAffinity.
+	AffinityKept
 	// Overdue: init has killed Command at its timeout or, if Expired is set, at the end of the
 	// sandbox's lifetime. It comes before the exits that this causes.
 	Overdue
