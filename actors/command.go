@@ -70,6 +70,8 @@ type Command struct {
 	outcome Outcome
 	calls   callCounts
 	ended   bool // the first process has
+	// awaited are the processes whose usage the outcome still lacks. See unreported.
+	awaited []int
 	killed  atomic.Pointer[error]
 
 	started  chan struct{}
@@ -188,7 +190,11 @@ func (c *Command) exited(m exited) {
 	e, cause := m.event, m.cause
 	c.processes--
 	first := int(e.Tid) == c.pid && !c.ended
-	if first || c.processes == 0 { // only then can the outcome become final
+	awaited := slices.Index(c.awaited, int(e.Tid))
+	if awaited >= 0 {
+		c.awaited = slices.Delete(c.awaited, awaited, awaited+1)
+	}
+	if first || awaited >= 0 || c.processes == 0 { // only then can the outcome become final
 		c.updateUsage()
 		c.sandbox.vfs.send(commandEnded{c.serial})
 	}
@@ -196,6 +202,7 @@ func (c *Command) exited(m exited) {
 		c.sandbox.limits.send(commandEnded{c.serial})
 	}
 	if first {
+		c.awaited = c.unreported()
 		c.ended, c.outcome.Status, c.outcome.Duration = true, unix.WaitStatus(e.Status), time.Duration(e.Elapsed)
 		if limits.Explains(c.outcome.Limit, e.Status) {
 			c.outcome.Cause = ErrLimit
@@ -220,10 +227,24 @@ func (c *Command) updateUsage() {
 	c.outcome.Limit, c.outcome.CPUTime, c.outcome.PeakMemory = usage.Limit, usage.CPUTime, usage.PeakMemory
 }
 
+// unreported returns the processes, other than the first, that have ended but whose events have not come. Their
+// clocks are gone, so the usage that was read before this call may lack what they used since their last sample.
+func (c *Command) unreported() (pids []int) {
+	if c.processes == 0 {
+		return nil
+	}
+	for tid, t := range c.sandbox.threads {
+		if p := t.process; p.command == c && tid == p.process.Pid && tid != c.pid && c.sandbox.init.HasReaped(tid) {
+			pids = append(pids, tid)
+		}
+	}
+	return pids
+}
+
 // finishIfDone publishes the outcome once the first process has ended and, after a kill, all the others too.
 // It retires the actor once no process is left.
 func (c *Command) finishIfDone() {
-	if c.ended && (c.processes == 0 || c.killed.Load() == nil) {
+	if c.ended && (c.processes == 0 || c.killed.Load() == nil && len(c.awaited) == 0) {
 		c.publishOutcome()
 	}
 	if c.ended && c.processes == 0 {

@@ -34,7 +34,10 @@ type fakeInit struct {
 	processes []int
 	commands  []uint64
 	hungUp    bool
+	reaped    []int
 }
+
+func (f *fakeInit) HasReaped(pid int) bool { return slices.Contains(f.reaped, pid) }
 
 func (f *fakeInit) HangUp() { f.hungUp = true }
 

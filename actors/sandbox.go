@@ -88,6 +88,7 @@ type initClient interface {
 	AwaitMounting() (launcher, freeFD int, err error)
 	AwaitReady() (ctl.Ready, error)
 	Borrow(fd int) (int, error)
+	HasReaped(pid int) bool
 	Next(*wire.Event) (bool, error)
 	Buffered() bool
 	FD() int

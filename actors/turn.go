@@ -3,6 +3,7 @@ package actors
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/bvisor/bvisor/vfs"
 )
@@ -34,8 +35,22 @@ func (c *Command) BeginTurn() error {
 	return cmp.Or(err, failure)
 }
 
+// maxTurnTries bounds the wait, of a millisecond each time, for the events of processes that have ended. A daemon can keep making more.
+const maxTurnTries = 50
+
 // Turn returns the denials, calls and usage of the present turn, and whether any of its processes is alive.
 func (c *Command) Turn() (outcome Outcome, alive bool, err error) {
+	for range maxTurnTries {
+		var complete bool
+		if outcome, alive, complete, err = c.readTurn(); complete || err != nil {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return outcome, alive, err
+}
+
+func (c *Command) readTurn() (outcome Outcome, alive, complete bool, err error) {
 	s := c.sandbox
 	err = s.do(&s.root.node, func() {
 		s.vfs.send(commandEnded{c.serial})
@@ -43,11 +58,11 @@ func (c *Command) Turn() (outcome Outcome, alive bool, err error) {
 			if c.processes > 0 {
 				c.updateUsage()
 			}
-			outcome, alive = c.outcome, len(c.turnProcesses()) > 0
+			outcome, alive, complete = c.outcome, len(c.turnProcesses()) > 0, len(c.unreported()) == 0
 			outcome.Denials, outcome.Calls = slices.Clone(outcome.Denials), c.calls.byName()
 		})
 	})
-	return outcome, alive, err
+	return outcome, alive, complete, err
 }
 
 // CountTurn adds the outcome of a turn to the metrics.

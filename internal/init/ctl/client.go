@@ -141,3 +141,6 @@ func (c *Client) exitsWithin(timeout time.Duration) bool {
 
 // Buffered reports whether Next has an event that a poll of FD would not show.
 func (c *Client) Buffered() bool { return c.end-c.start >= wire.EventSize }
+
+// HasReaped reports whether a guest whose exit has yet to be read is gone. Its event is then on the way.
+func (c *Client) HasReaped(pid int) bool { return unix.Kill(pid, 0) == unix.ESRCH }
