@@ -24,6 +24,10 @@ type runner struct {
 	prefix []string
 }
 
+func (r runner) isRival() bool {
+	return len(r.prefix) > 0 && r.prefix[0] != *cli && r.prefix[0] != *baseline
+}
+
 func (r runner) run(argv ...string) (string, error) {
 	argv = slices.Concat(r.prefix, argv)
 	var stdout, stderr bytes.Buffer
@@ -89,7 +93,10 @@ func runners() []runner {
 	for _, r := range []runner{
 		bubblewrap(),
 		{"gVisor", []string{*runsc, "--network=none", "--ignore-cgroups", "do", "--cwd", here}},
-		{"sandlock", []string{"sandlock", "run", "--workdir", here, "--on-exit", "abort", "-r", "/", "-w", here, "-w", "/tmp", "-w", os.DevNull, "--"}},
+		{"sandlock", []string{
+			"sandlock", "run", "--workdir", here, "--on-exit", "abort", "--on-error", "abort",
+			"-r", "/", "-w", here, "-w", "/tmp", "-w", os.DevNull, "--",
+		}},
 		{"proot", []string{"proot", "-r", "/", "-w", here}},
 	} {
 		if _, err := r.run("/bin/true"); err != nil {
@@ -124,16 +131,34 @@ func comparisonRow(name string, times []time.Duration) {
 	row(cells...)
 }
 
-// compare times one thing under each runner, and prints and returns the medians.
+// compare times one thing under each runner, and prints and returns the medians. That of a rival which fails is zero.
 func compare(name string, all []runner, under func(runner) trial) ([]time.Duration, error) {
-	var trials []trial
-	for _, r := range all {
-		trials = append(trials, under(r))
+	trials, failures := make([]trial, len(all)), make([]error, len(all))
+	for i, r := range all {
+		if trials[i] = under(r); r.isRival() {
+			trials[i] = untilFailure(trials[i], &failures[i])
+		}
 	}
 	times, err := medians(*rounds, trials...)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	for i, err := range failures {
+		if err != nil {
+			times[i] = 0
+			fmt.Fprintf(os.Stderr, "%s: %.200q\n", name, err)
+		}
+	}
 	comparisonRow(name, times)
 	return times, nil
+}
+
+// untilFailure returns a trial that keeps its first error in failure, and does nothing from then on.
+func untilFailure(run trial, failure *error) trial {
+	return func() (took time.Duration, _ error) {
+		if *failure == nil {
+			took, *failure = run()
+		}
+		return took, nil
+	}
 }
