@@ -61,8 +61,10 @@ func (e streamError) Unwrap() error { return e.error }
 func (c *connection) Read(ctx context.Context) (jsonrpc.Message, error) {
 	for {
 		message, err := c.Connection.Read(ctx)
-		if err == nil || ctx.Err() != nil || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-			errors.Is(err, io.ErrClosedPipe) || errors.As(err, new(streamError)) {
+		if errors.Is(err, io.ErrClosedPipe) { // the library is closing the connection, and reports why only after an EOF
+			return nil, io.EOF
+		}
+		if err == nil || ctx.Err() != nil || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, new(streamError)) {
 			return message, err
 		}
 		if err := c.refuse(nil, jsonrpc.CodeInvalidRequest, err); err != nil {
