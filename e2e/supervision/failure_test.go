@@ -4,13 +4,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-multierror"
+	"golang.org/x/sys/unix"
 
 	"github.com/bvisor/bvisor"
 	"github.com/bvisor/bvisor/chaos"
@@ -169,6 +173,40 @@ func TestKillReachesChildrenBeingBorn(t *testing.T) {
 	must(t, err)
 	equal(t, "reason", res.Reason, bvisor.Killed)
 	awaitNoGuests(t, sb)
+}
+
+// A killed init cannot unlock its stores. Its launcher has the locks open until it has died too, and a child
+// of the embedder may have a copy of one.
+func TestStoresGoThoughAKilledInitsLocksAreStillOpen(t *testing.T) {
+	cfg := leavesNothing(t, harness.Dir(t))
+	parent := fragile(t, cfg, chaos.Plan{})
+	_, err := parent.Bash(t.Context(), "echo kept >lent")
+	must(t, err)
+	sb, err := parent.Fork(t.Context())
+	must(t, err)
+	defer func() { _ = sb.Close() }()
+	must(t, parent.Close())
+
+	stores, _ := filepath.Glob(cfg.StoreDir + "/*")
+	held := false
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); slices.Contains(stores, target) {
+			fd, _ := strconv.Atoi(entry.Name())
+			copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+			must(t, err)
+			t.Cleanup(func() { _ = unix.Close(copied) })
+			held = true
+		}
+	}
+	equal(t, "a lock was copied", held, true)
+
+	cmd := start(t, sb, "exec -a top sleep 100")
+	launcher := lookUp(process(t, sb, "top").HostPID).parent
+	must(t, syscall.Kill(lookUp(launcher).parent, syscall.SIGKILL))
+	_ = cmd.Wait()
+	checkEnded(t, sb, "init")
+	equal(t, "the launcher is running after Close", alive(launcher), false)
 }
 
 func TestSandboxEndsWithItsInitOrLauncher(t *testing.T) {

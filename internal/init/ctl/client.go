@@ -22,6 +22,8 @@ type Client struct {
 	socket int
 	stderr int // -1 once init is ready
 
+	launcher int // its pid, once init has reported it
+
 	fileLimit syscall.Rlimit // the embedder's, when it started init
 
 	closing sync.RWMutex // held for writing only to close the socket
@@ -119,19 +121,33 @@ func (c *Client) Close(timeout time.Duration, guestsGone func() bool) (err error
 	c.closing.Unlock()
 	c.closeStderr()
 	defer func() { _ = unix.Close(c.pidfd) }()
-	if done := c.exitsWithin(timeout) || guestsGone() && c.exitsWithin(removalTimeout); !done {
+	if done := exitsWithin(c.pidfd, timeout) || guestsGone() && exitsWithin(c.pidfd, removalTimeout); !done {
 		_ = unix.PidfdSendSignal(c.pidfd, unix.SIGKILL, nil, 0)
 		err = errors.New("the sandbox's init did not finish in time, and was killed")
-		c.exitsWithin(timeout)
+		exitsWithin(c.pidfd, timeout)
 	}
 	// This fails if the embedder reaps all its children, and has taken this one.
-	_ = unix.Waitid(unix.P_PIDFD, c.pidfd, nil, unix.WEXITED|unix.WNOHANG, nil)
+	var info unix.Siginfo
+	if unix.Waitid(unix.P_PIDFD, c.pidfd, &info, unix.WEXITED|unix.WNOHANG, nil) != nil || statusOf(&info) != 0 {
+		c.awaitLauncher()
+	}
 	return err
 }
 
-func (c *Client) exitsWithin(timeout time.Duration) bool {
+// launcherTimeout is short because the launcher's pid may be another process's by now.
+const launcherTimeout = time.Second
+
+// awaitLauncher waits for a launcher that has outlived init. It shares init's descriptors, and so its locks on stores.
+func (c *Client) awaitLauncher() {
+	if pidfd, err := unix.PidfdOpen(c.launcher, 0); err == nil {
+		exitsWithin(pidfd, launcherTimeout)
+		_ = unix.Close(pidfd)
+	}
+}
+
+func exitsWithin(pidfd int, timeout time.Duration) bool {
 	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); {
-		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.pidfd), Events: unix.POLLIN}}, int(time.Until(deadline).Milliseconds())+1)
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(time.Until(deadline).Milliseconds())+1)
 		if n > 0 {
 			return true
 		}

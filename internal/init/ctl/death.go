@@ -27,17 +27,22 @@ func (c *Client) explainEarlyEnd() error {
 func (c *Client) ending() string {
 	const exited = 1 // CLD_EXITED
 	var info unix.Siginfo
-	if !c.exitsWithin(time.Second) || unix.Waitid(unix.P_PIDFD, c.pidfd, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil {
+	if !exitsWithin(c.pidfd, time.Second) || unix.Waitid(unix.P_PIDFD, c.pidfd, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil {
 		return ""
 	}
-	status := (*struct {
-		_      [6]int32
-		status int32
-	})(unsafe.Pointer(&info)).status
+	status := statusOf(&info)
 	if info.Code == exited {
 		return fmt.Sprintf(", with exit status %d", status)
 	}
 	return fmt.Sprintf(", killed by signal %d (%v)", status, unix.Signal(status))
+}
+
+// statusOf returns the exit status or the signal that waitid has reported.
+func statusOf(info *unix.Siginfo) int32 {
+	return (*struct {
+		_      [6]int32
+		status int32
+	})(unsafe.Pointer(info)).status
 }
 
 func (c *Client) closeStderr() {

@@ -47,6 +47,7 @@ func (c *Client) AwaitReady() (Ready, error) {
 	if c.closeStderr(); e.Kind == wire.Failed {
 		return Ready{}, explain(&e)
 	}
+	c.launcher = int(e.Tid)
 	take := func(sent bool) (fd int) {
 		if !sent {
 			return -1
@@ -67,6 +68,8 @@ func (c *Client) AwaitMounting() (launcher, freeFD int, err error) {
 	e, _, err := c.receiveWithFDs()
 	if err == nil && e.Kind == wire.Failed {
 		err = explain(&e)
+	} else if err == nil {
+		c.launcher = int(e.Tid)
 	}
 	return int(e.Tid), int(e.Caller), err
 }
