@@ -128,8 +128,7 @@ func (v *vfsActor) close() {
 		v.engine.Close()
 	}
 	if v.store != nil {
-		_ = unix.Flock(*v.store, unix.LOCK_UN) // a killed init has not, and other processes may still have copies
-		sys.Close(*v.store)
+		sys.UnlockAndClose(*v.store) // a killed init has not unlocked it
 	}
 }
 

@@ -4,10 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -189,10 +187,8 @@ func TestStoresGoThoughAKilledInitsLocksAreStillOpen(t *testing.T) {
 
 	stores, _ := filepath.Glob(cfg.StoreDir + "/*")
 	held := false
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); slices.Contains(stores, target) {
-			fd, _ := strconv.Atoi(entry.Name())
+	for fd, target := range descriptors() {
+		if slices.Contains(stores, target) {
 			copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 			must(t, err)
 			t.Cleanup(func() { _ = unix.Close(copied) })

@@ -75,11 +75,14 @@ func marked(marker string) (pids []int) {
 // newMarker returns an argument for sleep, of about 100 seconds, that no other process has.
 func newMarker() string { return fmt.Sprintf("100.%d%d", os.Getpid(), time.Now().UnixNano()) }
 
-func descriptors() (targets []string) {
+// descriptors returns what each of this process's descriptors is open on.
+func descriptors() map[int]string {
+	targets := map[int]string{}
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
 		if target, err := os.Readlink("/proc/self/fd/" + entry.Name()); err == nil {
-			targets = append(targets, target)
+			fd, _ := strconv.Atoi(entry.Name())
+			targets[fd] = target
 		}
 	}
 	return targets
@@ -126,7 +129,7 @@ func leavesNothing(t *testing.T, dir string) bvisor.Config {
 		}
 		var stacks bytes.Buffer
 		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-		t.Errorf("descriptors were %q and are %q\nthere were %d goroutines, and now:\n%s", fds, descriptors(), goroutines, &stacks)
+		t.Errorf("descriptors were %v and are %v\nthere were %d goroutines, and now:\n%s", fds, descriptors(), goroutines, &stacks)
 	})
 	return cfg
 }

@@ -26,6 +26,12 @@ func Close(fd int) {
 	}
 }
 
+// UnlockAndClose drops a descriptor's flock, which closing alone would leave to any process that has a copy.
+func UnlockAndClose(fd int) {
+	_ = unix.Flock(fd, unix.LOCK_UN)
+	Close(fd)
+}
+
 // FDPath returns a path that leads just to what a descriptor of this process is open on.
 func FDPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 

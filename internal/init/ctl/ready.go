@@ -47,7 +47,6 @@ func (c *Client) AwaitReady() (Ready, error) {
 	if c.closeStderr(); e.Kind == wire.Failed {
 		return Ready{}, explain(&e)
 	}
-	c.launcher = int(e.Tid)
 	take := func(sent bool) (fd int) {
 		if !sent {
 			return -1
@@ -68,8 +67,6 @@ func (c *Client) AwaitMounting() (launcher, freeFD int, err error) {
 	e, _, err := c.receiveWithFDs()
 	if err == nil && e.Kind == wire.Failed {
 		err = explain(&e)
-	} else if err == nil {
-		c.launcher = int(e.Tid)
 	}
 	return int(e.Tid), int(e.Caller), err
 }
@@ -109,6 +106,9 @@ func (c *Client) receiveWithFDs() (e wire.Event, fds []int, err error) {
 			_ = unix.Close(fd)
 		}
 		return e, nil, fmt.Errorf("receive the sandbox's descriptors: %w", unix.EMFILE)
+	}
+	if e.Kind != wire.Failed { // the other answers to Setup name the launcher
+		c.launcher = int(e.Tid)
 	}
 	return e, fds, nil
 }

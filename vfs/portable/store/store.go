@@ -58,9 +58,7 @@ func (s *Store) Close() {
 			}
 		}
 	}
-	// Closing is not enough: if init was killed, its dying launcher may still share the lock.
-	_ = unix.Flock(s.FD, unix.LOCK_UN)
-	sys.Close(s.FD)
+	sys.UnlockAndClose(s.FD) // a killed init has not unlocked it
 }
 
 // makeDir makes a directory in the store, unless it is there.
